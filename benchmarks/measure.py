@@ -1,0 +1,73 @@
+"""Fit and time one system on one corpus. Runs in a process of its own and prints one JSON line."""
+
+import importlib
+import itertools
+import json
+import resource
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+
+from sklearn.metrics import accuracy_score, f1_score
+from sklearn.preprocessing import MultiLabelBinarizer
+
+from benchmarks.corpora import Corpus, labels_of, texts_of
+
+BULK_TEXTS = 10_000
+
+
+def seconds(work: Callable[[], Any]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def median_seconds(work: Callable[[], Any], budget: float = 1.5) -> float:
+    """Repeat the work until the time budget is spent."""
+    times = [seconds(work)]
+    while sum(times) < budget:
+        times.append(seconds(work))
+    return statistics.median(times)
+
+
+def score(gold: list[Any], predicted: list[Any]) -> dict[str, float]:
+    if not isinstance(gold[0], list):
+        return {"accuracy": accuracy_score(gold, predicted)}
+    tags = MultiLabelBinarizer().fit([*gold, *predicted])
+    pair = tags.transform(gold), tags.transform(predicted)
+    return {f"{mean}_f1": f1_score(*pair, average=mean, zero_division=0) for mean in ("micro", "macro")}
+
+
+def measure(job: dict[str, Any]) -> dict[str, Any]:
+    corpus = Corpus.load(Path(job["data"]), job["corpus"], job.get("shots"), job["seed"])
+    module, name = job["factory"].split(":")
+    system = getattr(importlib.import_module(module), name)(seed=job["seed"], **job.get("options", {}))
+    train, test = texts_of(corpus.train), texts_of(corpus.test)
+    if hasattr(system, "tune"):  # the search for a peer's best settings is not charged to its fit
+        system.tune(train, labels_of(corpus.train))
+    result = {"fit_seconds": seconds(lambda: system.fit(train, labels_of(corpus.train)))}
+    start = time.perf_counter()
+    predicted = list(system.predict(test))
+    rate = len(test) / (time.perf_counter() - start)
+    if rate > BULK_TEXTS / 2:  # a slow system is timed on the test rows alone
+        bulk = list(itertools.islice(itertools.chain(test, train), BULK_TEXTS))
+        rate = len(bulk) / median_seconds(lambda: system.predict(bulk))
+    singles = itertools.cycle(test)
+    return {
+        **score(labels_of(corpus.test), predicted),
+        **result,
+        "texts_per_second": rate,
+        "one_text_microseconds": 1e6 * median_seconds(lambda: system.predict([next(singles)]), 0.3),
+        "peak_megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
+        "chosen": getattr(system, "chosen", None),
+    }
+
+
+if __name__ == "__main__":
+    with redirect_stdout(sys.stderr):
+        outcome = measure(json.loads(sys.argv[1]))
+    print(json.dumps(outcome))
