@@ -3,6 +3,7 @@
 import importlib
 import itertools
 import json
+import random
 import resource
 import statistics
 import sys
@@ -42,13 +43,26 @@ def score(gold: list[Any], predicted: list[Any]) -> dict[str, float]:
     return {f"{mean}_f1": f1_score(*pair, average=mean, zero_division=0) for mean in ("micro", "macro")}
 
 
+def best_candidate(factory: Any, corpus: Corpus) -> dict[str, Any]:
+    rows = random.Random(0).sample(corpus.train, len(corpus.train))
+    held_out, rest = rows[: len(rows) // 10], rows[len(rows) // 10 :]
+
+    def quality(candidate: dict[str, Any]) -> float:
+        system = factory(seed=0, **candidate)
+        system.fit(texts_of(rest), labels_of(rest))
+        return sum(score(labels_of(held_out), list(system.predict(texts_of(held_out)))).values())
+
+    return max(factory.candidates, key=quality)
+
+
 def measure(job: dict[str, Any]) -> dict[str, Any]:
     corpus = Corpus.load(Path(job["data"]), job["corpus"], job.get("shots"), job["seed"])
     module, name = job["factory"].split(":")
-    system = getattr(importlib.import_module(module), name)(seed=job["seed"], **job.get("options", {}))
+    factory = getattr(importlib.import_module(module), name)
+    if job.get("tune"):
+        return best_candidate(factory, corpus)
+    system = factory(seed=job["seed"], **job.get("options", {}))
     train, test = texts_of(corpus.train), texts_of(corpus.test)
-    if hasattr(system, "tune"):  # the search for a peer's best settings is not charged to its fit
-        system.tune(train, labels_of(corpus.train))
     result = {"fit_seconds": seconds(lambda: system.fit(train, labels_of(corpus.train)))}
     start = time.perf_counter()
     predicted = list(system.predict(test))
@@ -63,7 +77,6 @@ def measure(job: dict[str, Any]) -> dict[str, Any]:
         "texts_per_second": rate,
         "one_text_microseconds": 1e6 * median_seconds(lambda: system.predict([next(singles)]), 0.3),
         "peak_megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
-        "chosen": getattr(system, "chosen", None),
     }
 
 

@@ -1,0 +1,33 @@
+"""The `labelemb` command. Results go to standard output, and progress to standard error."""
+
+import os
+import sys
+
+import typer
+
+from hf_labelemb.cli import evaluate, explain, labels, listing, predict, train
+from hf_labelemb.models.errors import InputError
+
+app = typer.Typer(
+    help="Train and use text classifiers that know what their labels mean.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.command()(train.train)
+app.command()(evaluate.evaluate)
+app.command()(predict.predict)
+app.command()(explain.explain)
+app.add_typer(labels.app, name="labels")
+app.command("list")(listing.list_choices)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run a command. A user's mistake ends it with one message and no traceback."""
+    try:
+        app(arguments, prog_name="labelemb")
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (InputError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        raise SystemExit(1) from None

@@ -3,7 +3,8 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -66,6 +67,13 @@ class Task:
         if str(label) not in self.positions:
             raise InputError(f"Task {self.name!r} has no label {label!r}. Its labels are {quoted(self.names)}.")
         return self.positions[str(label)]
+
+    def with_labels(self, labels: tuple[Label, ...]) -> "Task":
+        """A copy with other labels, which are returned as text unless each is a value of the present type."""
+        with suppress(ValueError):
+            if all(str(_FROM_NAME[self.value_type](label.name)) == label.name for label in labels):
+                return replace(self, labels=labels)
+        return replace(self, labels=labels, value_type="str")
 
 
 @dataclass(frozen=True)

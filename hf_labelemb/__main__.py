@@ -1,0 +1,3 @@
+from hf_labelemb.cli import main
+
+main()

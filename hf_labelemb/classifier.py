@@ -1,0 +1,253 @@
+"""`TextClassifier`: the scikit-learn estimator in front of everything else."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.exceptions import NotFittedError
+
+from hf_labelemb.data.inputs import as_examples, as_texts
+from hf_labelemb.data.texts import label_name
+from hf_labelemb.evaluation.assess import assess
+from hf_labelemb.hub.folder import holds_model, load_classifier, quiet_transformers, save_folder
+from hf_labelemb.inference.predictor import Predictor, values_of
+from hf_labelemb.models.base import LabelEmbeddingModel
+from hf_labelemb.models.decisions import Answer
+from hf_labelemb.models.errors import InputError, quoted
+from hf_labelemb.models.evidence import Explanation, explain
+from hf_labelemb.models.label_set import DEFAULT_TASK, Task
+from hf_labelemb.training import label_edits
+from hf_labelemb.training.label_edits import Labels, as_labels
+from hf_labelemb.training.settings import resolve
+
+
+class TextClassifier(ClassifierMixin, BaseEstimator):
+    """A text classifier that knows what its labels mean.
+
+    Args:
+        preset: `auto`, `fast`, `accurate` or `paper`.
+        architecture: one of those that `labelemb list` shows. The default depends on the preset.
+        encoder: a transformers or model2vec model, a GloVe or word2vec text file, or `random`.
+        settings: any of the settings in docs/settings.md.
+        seed: the same seed on the same data and machine gives the same model.
+
+    Methods that take `task` answer the model's default task, its first, without it.
+    """
+
+    def __init__(
+        self,
+        preset: str = "auto",
+        architecture: str | None = None,
+        encoder: str | None = None,
+        settings: dict[str, Any] | None = None,
+        seed: int = 0,
+    ) -> None:
+        self.preset, self.architecture, self.encoder = preset, architecture, encoder
+        self.settings, self.seed = settings, seed
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.string, tags.input_tags.two_d_array, tags.classifier_tags.multi_label = True, False, True
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_predictor" in vars(self)
+
+    @property
+    def predictor(self) -> Predictor:
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError("This TextClassifier has no model yet: use fit, from_pretrained or zero_shot.")
+        return self._predictor
+
+    @property
+    def model(self) -> LabelEmbeddingModel:
+        return self.predictor.model
+
+    @property
+    def tokenizer(self) -> Any:
+        return self.predictor.tokenizer
+
+    @property
+    def tasks_(self) -> list[str]:
+        return list(self.model.config.label_set.task_names)
+
+    @property
+    def classes_(self) -> np.ndarray:
+        return self.classes()
+
+    def classes(self, task: str | None = None) -> np.ndarray:
+        """The labels of a task, in the order of the columns of `predict_proba`."""
+        return values_of(self._task(task))
+
+    @property
+    def label_embeddings_(self) -> np.ndarray:
+        """A vector for each of `classes_`."""
+        config = self.model.config
+        return self.model.label_vectors[config.label_set.rows(config.task_id())].numpy(force=True).copy()
+
+    def _task(self, name: str | None) -> Task:
+        return self.model.config.label_set.tasks[self.model.config.task_id(name)]
+
+    def _given_settings(self) -> dict[str, Any]:
+        """`settings`, under those of the other arguments that are not at their defaults."""
+        arguments = {
+            "preset": self.preset,
+            "architecture": self.architecture,
+            "encoder": self.encoder,
+            "seed": self.seed,
+        }
+        given = (self.settings or {}) | {
+            key: value for key, value in arguments.items() if value not in ("auto", None, 0)
+        }
+        return {key: str(value) if isinstance(value, Path) else value for key, value in given.items()}
+
+    def fit(
+        self,
+        texts: Any,
+        labels: Any,
+        validation: tuple[Any, ...] | None = None,
+        descriptions: Mapping[Any, str] | None = None,
+        tasks: Any = None,
+        groups: Any = None,
+    ) -> Self:
+        """Train a new model.
+
+        Args:
+            texts: a list, array, Series or datasets column of strings.
+            labels: a name or number per text; lists of them for tags; a dict or DataFrame of columns for several tasks.
+            validation: `(texts, labels)` or `(texts, labels, tasks)`. Without it, some rows are held out.
+            descriptions: what labels mean, by label.
+            tasks: the task of each text, or one name for all.
+            groups: rows of one group, such as a thread, stay on one side of the held-out split.
+        """
+        return self._train(None, self._given_settings(), texts, labels, validation, descriptions, tasks, groups)
+
+    def update(
+        self,
+        texts: Any,
+        labels: Any,
+        validation: tuple[Any, ...] | None = None,
+        descriptions: Mapping[Any, str] | None = None,
+        tasks: Any = None,
+        groups: Any = None,
+        settings: dict[str, Any] | None = None,
+    ) -> Self:
+        """Hot update: continue training on new rows, which may bring new labels and tasks. Otherwise as `fit`."""
+        return self._train(self.predictor, settings or {}, texts, labels, validation, descriptions, tasks, groups)
+
+    def _train(
+        self,
+        base: Predictor | None,
+        settings: dict[str, Any],
+        texts: Any,
+        labels: Any,
+        validation: tuple[Any, ...] | None,
+        descriptions: Mapping[Any, str] | None,
+        tasks: Any,
+        groups: Any,
+    ) -> Self:
+        from hf_labelemb.training.fit import Job, fit  # Trainer takes seconds to import
+
+        names_tasks = tasks is not None or isinstance(labels, Mapping) or hasattr(labels, "columns")
+        known = base.model.config.label_set if base and not names_tasks else None
+        examples, checks = as_examples(texts, labels, tasks, groups, known), None
+        if validation is not None:
+            if not isinstance(validation, tuple | list) or len(validation) not in (2, 3):
+                raise InputError("validation must be (texts, labels) or (texts, labels, tasks).")
+            their_tasks = validation[2] if len(validation) == 3 else tasks if isinstance(tasks, str) else None
+            checks = as_examples(validation[0], validation[1], their_tasks, label_set=known)
+        described = [(None, label) for label in as_labels(descriptions or {})]
+        self._predictor = fit(Job(examples, settings, checks, described, base))
+        return self
+
+    def predict(self, texts: Any, task: str | None = None) -> Any:
+        """The best label of each text, as an array; for tags, a list of lists."""
+        return self.predictor.predict(as_texts(texts), self.model.config.task_id(task))
+
+    def predict_proba(self, texts: Any, task: str | None = None) -> np.ndarray:
+        """Calibrated probabilities, [texts, labels]."""
+        verdicts = self.predictor.verdicts(as_texts(texts), self.model.config.task_id(task))
+        parts = [torch.empty(0, len(self._task(task).labels)), *(part.probabilities.cpu() for part in verdicts)]
+        return torch.cat(parts).numpy()
+
+    def classify(self, texts: Any, task: str | None = None) -> list[Answer]:
+        """For each text its `label`, `labels`, `score`, and whether the model `abstained`."""
+        verdicts = self.predictor.verdicts(as_texts(texts), self.model.config.task_id(task))
+        return [answer for part in verdicts for answer in part.answers()]
+
+    def explain(self, text: str, label: Any = None, task: str | None = None) -> Explanation:
+        """The words that speak for and against `label`, by default the predicted one."""
+        if not isinstance(text, str):
+            raise InputError(f"explain takes one text, not a {type(text).__name__}.")
+        return explain(self.model.eval(), self.tokenizer, as_texts(text)[0], label, self.model.config.task_id(task))
+
+    def embed(self, texts: Any, task: str | None = None) -> np.ndarray:
+        """A vector for each text."""
+        return self.predictor.embeddings(as_texts(texts), self.model.config.task_id(task)).numpy(force=True)
+
+    def evaluate(self, texts: Any, labels: Any, tasks: Any = None) -> dict[str, Any]:
+        """The metrics of `labelemb evaluate --json`."""
+        return assess(self.predictor, as_examples(texts, labels, tasks, label_set=self.model.config.label_set))[0]
+
+    def score(self, texts: Any, labels: Any, sample_weight: Any = None) -> float:
+        """Accuracy; for tags, the share of texts with exactly the right ones. With several tasks, their mean."""
+        if self._task(None).multi_label or len(self.tasks_) > 1:
+            if sample_weight is not None:
+                raise InputError("sample_weight works only for a model with one single-label task.")
+            return self.evaluate(texts, labels)["accuracy"]
+        return float(super().score(texts, list(labels), sample_weight))
+
+    def add_labels(
+        self,
+        labels: Labels,
+        examples: Mapping[Any, Any] | None = None,
+        task: str | None = None,
+        multi_label: bool = False,
+    ) -> Self:
+        """Add labels from their names, descriptions and `examples` (texts by label), with no training.
+
+        Naming a `task` that the model lacks creates it, with tags if `multi_label`: the zero update.
+        """
+        shots = {label_name(name): as_texts(texts) for name, texts in (examples or {}).items()}
+        added = as_labels(labels)
+        if strangers := shots.keys() - {label.name for label in added}:
+            raise InputError(f"There are examples for {quoted(strangers)}, which is not among the labels being added.")
+        self.predictor.model = label_edits.add_labels(self.model, self.tokenizer, added, shots, task, multi_label)
+        return self
+
+    def remove_labels(self, labels: Labels, task: str | None = None) -> Self:
+        self.predictor.model = label_edits.remove_labels(self.model, labels, task)
+        return self
+
+    def rename_label(self, old: Any, new: Any, task: str | None = None) -> Self:
+        """The label keeps all it has learned."""
+        self.predictor.model = label_edits.rename_label(self.model, old, new, task)
+        return self
+
+    @classmethod
+    @quiet_transformers()
+    def zero_shot(cls, labels: Labels, multi_label: bool = False, encoder: str | None = None) -> Self:
+        """A classifier that needs no training: it knows its labels by their names and descriptions."""
+        classifier = cls("accurate", encoder=encoder)
+        task = Task(DEFAULT_TASK, as_labels(labels), multi_label)
+        classifier._predictor = Predictor(*label_edits.zero_shot_model(task, resolve(classifier._given_settings())))
+        return classifier
+
+    @classmethod
+    def from_pretrained(cls, source: str | Path, revision: str | None = None) -> Self:
+        """Load a folder or Hub repository. None of its code is run."""
+        predictor = load_classifier(source, revision)
+        classifier = cls(settings=predictor.model.config.provenance.get("settings"))
+        classifier._predictor = predictor
+        return classifier
+
+    def save_pretrained(self, folder: str | Path) -> None:
+        """Write a complete Hub repository, replacing a model of hf_labelemb that is already there."""
+        folder = Path(folder).expanduser()
+        theirs = [name for name in ("config.json", "README.md", "model.safetensors") if (folder / name).exists()]
+        if folder.is_file() or (theirs and not holds_model(folder)):
+            raise InputError(f"{folder} holds something else, which saving would overwrite. Choose another folder.")
+        save_folder(self.model, self.tokenizer, folder)

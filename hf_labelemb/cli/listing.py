@@ -1,0 +1,29 @@
+"""`labelemb list`."""
+
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+from hf_labelemb.cli.display import print_table
+from hf_labelemb.models.registry import ARCHITECTURES, architecture
+from hf_labelemb.training.settings import presets_for, resolve
+
+
+def list_choices(
+    topic: Annotated[Literal["models", "settings"], Argument(help="What to list.")] = "models",
+    preset: Annotated[str | None, Option(help="Show this preset's settings.")] = None,
+    name: Annotated[str | None, Option("--architecture", help="Show this architecture's settings.")] = None,
+) -> None:
+    """Show the architectures, or the settings and their values."""
+    if topic == "settings":
+        settings = resolve({"preset": preset, "architecture": name})
+        config_class = architecture(settings.architecture).config_class
+        defaults = {key: getattr(config_class, key) for key in config_class.settings()} | {"window": "from the data"}
+        rows = [(key, str(value)) for key, value in sorted((defaults | settings.flat()).items())]
+        print_table(f"Settings of {settings.architecture} under {settings.preset}", ["setting", "value"], rows)
+        return
+    entries = [
+        (entry.name, entry.use, ", ".join(presets_for(entry.name)), "yes" if entry.edits_labels else "by hot update")
+        for entry in ARCHITECTURES.values()
+    ]
+    print_table("Architectures", ["name", "use it for", "presets", "new labels"], entries)

@@ -1,0 +1,36 @@
+"""The arguments and options that several commands share."""
+
+from dataclasses import replace
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from hf_labelemb.data.columns import Columns
+
+_COLUMNS, _READING = "Columns", "Reading files"
+
+Model = Annotated[str, Argument(help="A model's folder or Hub id.", show_default=False)]
+Revision = Annotated[str | None, Option(help="A branch, tag or commit of a Hub model.")]
+TaskName = Annotated[str | None, Option("--task", help="Which of the model's tasks.")]
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+
+TextColumns = Annotated[list[str] | None, Option(help="Repeat it to join several.", rich_help_panel=_COLUMNS)]
+LabelColumns = Annotated[list[str] | None, Option(help="Repeat it for several tasks.", rich_help_panel=_COLUMNS)]
+TagColumns = Annotated[list[str] | None, Option(help="A 0/1 column of one tag; repeat it.", rich_help_panel=_COLUMNS)]
+TaskColumn = Annotated[str | None, Option(help="Each row's task; @file for a task per file.", rich_help_panel=_COLUMNS)]
+GroupColumn = Annotated[str | None, Option(help="A group stays on one side of the split.", rich_help_panel=_COLUMNS)]
+TagSeparator = Annotated[str | None, Option(help="What separates tags in a cell, or none.", rich_help_panel=_COLUMNS)]
+
+Encoding = Annotated[str | None, Option(help="Such as utf-8 or cp1252.", rich_help_panel=_READING)]
+Delimiter = Annotated[str | None, Option(help="What separates cells.", rich_help_panel=_READING)]
+Sheet = Annotated[str | None, Option(help="The sheet of a workbook.", rich_help_panel=_READING)]
+DatasetConfig = Annotated[str | None, Option(help="The config of a Hub data set.", rich_help_panel=_READING)]
+Split = Annotated[str | None, Option(help="The split of a Hub data set.", rich_help_panel=_READING)]
+
+
+def columns_over(remembered: dict[str, Any], **given: Any) -> Columns:
+    """The columns that a model or recipe remembers, with those given on the command line in their place."""
+    columns = Columns(**remembered)
+    if given.get("labels") or given.get("tag_columns"):
+        columns = replace(columns, labels=[], tag_columns=[])
+    return replace(columns, **{name: value for name, value in given.items() if value})

@@ -1,0 +1,57 @@
+"""`labelemb predict`."""
+
+import logging
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+from typer import Argument, Option
+
+from hf_labelemb.cli import options
+from hf_labelemb.data.columns import texts_of
+from hf_labelemb.data.output import write_tables
+from hf_labelemb.data.tables import ReadOptions, stream_table
+from hf_labelemb.hub.folder import load_classifier
+from hf_labelemb.inference.predictor import Predictor
+
+logger = logging.getLogger(__name__)
+
+
+def predict(
+    model: options.Model,
+    data: Annotated[str, Argument(help="A file, a Hub data set, or - for standard input.")] = "-",
+    out: Annotated[Path | None, Option(help="A .csv, .tsv, .jsonl or .parquet file; else CSV is printed.")] = None,
+    task: options.TaskName = None,
+    revision: options.Revision = None,
+    text_column: options.TextColumns = None,
+    encoding: options.Encoding = None,
+    delimiter: options.Delimiter = None,
+    sheet: options.Sheet = None,
+    dataset_config: options.DatasetConfig = None,
+    split: options.Split = None,
+) -> None:
+    """Add `prediction`, `score` and `abstained` to each row; with several tasks, those three for each."""
+    predictor = load_classifier(model, revision)
+    config = predictor.model.config
+    tasks = [task] if task else config.label_set.task_names
+    prefixes = {config.task_id(name): f"{name}_" if len(tasks) > 1 else "" for name in tasks}
+    columns = options.columns_over(config.provenance.get("columns", {}), text=text_column)
+    tables = stream_table(
+        data, ReadOptions(encoding, delimiter, sheet, dataset_config, split), columns.names or ["text"]
+    )
+    rows = write_tables(((table, _answers(predictor, texts_of(table, columns), prefixes)) for table in tables), out)
+    if out:
+        logger.info(f"Wrote {rows:,} rows to {out}.")
+
+
+def _answers(predictor: Predictor, texts: list[str], prefixes: dict[int, str]) -> dict[str, Any]:
+    added: dict[str, Any] = {}
+    for task_id, prefix in prefixes.items():
+        predictions, scores, abstained = [], [np.empty(0, np.float32)], [np.empty(0, bool)]
+        for verdicts in predictor.verdicts(texts, task_id):
+            predictions += verdicts.predictions()
+            scores.append(verdicts.probabilities.amax(1).round(decimals=4).cpu().numpy())
+            abstained.append(verdicts.abstained.cpu().numpy())
+        added[f"{prefix}prediction"] = predictions
+        added[f"{prefix}score"], added[f"{prefix}abstained"] = np.concatenate(scores), np.concatenate(abstained)
+    return added

@@ -1,0 +1,90 @@
+"""Tokenized examples, and the packed batches that a model trains on."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import Dataset
+
+from hf_labelemb.data.examples import Examples
+from hf_labelemb.data.tokens import pack
+from hf_labelemb.models.base import NOT_LABELLED
+from hf_labelemb.models.configuration import LabelEmbeddingConfig
+from hf_labelemb.models.errors import InputError
+from hf_labelemb.models.label_set import LabelSet
+from hf_labelemb.models.packed import Packed
+
+
+@dataclass(frozen=True)
+class TokenDataset(Dataset):
+    """One item for each pair of a text and a task that it is labelled for."""
+
+    label_set: LabelSet
+    tokens: Packed
+    rows: Tensor  # each item's text in `tokens`
+    task_ids: Tensor
+    gold: Packed  # each item's label positions
+
+    @classmethod
+    def from_examples(cls, examples: Examples, tokens: Packed, label_set: LabelSet) -> "TokenDataset":
+        rows, task_ids, gold = [], [], []
+        for name, targets in examples.targets.items():
+            task_id = label_set.task_id(name)
+            positions = label_set.tasks[task_id].positions
+            for row, target in enumerate(targets):
+                if target is not None:
+                    rows.append(row)
+                    task_ids.append(task_id)
+                    gold.append([positions[target]] if isinstance(target, str) else [positions[tag] for tag in target])
+        return cls(label_set, tokens, torch.tensor(rows).long(), torch.tensor(task_ids).long(), pack(gold))
+
+    @classmethod
+    def from_features(cls, features: Iterable[dict[str, Any]], config: LabelEmbeddingConfig) -> "TokenDataset":
+        """From the rows that a stock Trainer takes: `input_ids`, `labels` (or `label`) and perhaps `task_ids`."""
+        texts, task_ids, gold = [], [], []
+        for number, row in enumerate(features):
+            task_id, ids = int(row.get("task_ids", config.task_id())), np.asarray(row["input_ids"])
+            task, target = config.label_set.tasks[task_id], np.asarray(row["labels" if "labels" in row else "label"])
+            if (target == NOT_LABELLED).all():
+                continue
+            count = len(task.labels)
+            if not (target.shape == (count,) if task.multi_label else target.ndim == 0 and 0 <= target < count):
+                form = f"a list of {count} zeros and ones" if task.multi_label else f"a number from 0 to {count - 1}"
+                raise InputError(f"Row {number} has labels={target.tolist()}, but task {task.name!r} takes {form}.")
+            texts.append(ids[np.flatnonzero(row["attention_mask"])] if "attention_mask" in row else ids)
+            task_ids.append(task_id)
+            gold.append(np.flatnonzero(target).tolist() if task.multi_label else [int(target)])
+        return cls(config.label_set, pack(texts), torch.arange(len(texts)), torch.tensor(task_ids).long(), pack(gold))
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitems__(self, items: Sequence[int]) -> dict[str, Tensor]:
+        """A whole batch of one task, as the arguments of `forward`."""
+        batch = self.take(torch.as_tensor(items))
+        texts = batch.texts()
+        return {"input_ids": texts.ids, "lengths": texts.lengths, "task_ids": batch.task_ids, "labels": batch.targets()}
+
+    def take(self, items: Tensor) -> "TokenDataset":
+        return TokenDataset(self.label_set, self.tokens, self.rows[items], self.task_ids[items], self.gold.take(items))
+
+    def of_rows(self, rows: np.ndarray) -> "TokenDataset":
+        return self.take(torch.isin(self.rows, torch.from_numpy(rows)).nonzero()[:, 0])
+
+    def by_task(self) -> dict[int, "TokenDataset"]:
+        return {task: self.take((self.task_ids == task).nonzero()[:, 0]) for task in self.task_ids.unique().tolist()}
+
+    def texts(self) -> Packed:
+        return self.tokens.take(self.rows)
+
+    def targets(self) -> Tensor:
+        """For items of one task: label positions [N], or for tags a mask [N, K]."""
+        task = self.label_set.tasks[int(self.task_ids[0])]
+        if not task.multi_label:
+            return self.gold.ids
+        mask = torch.zeros(len(self), len(task.labels), dtype=torch.bool)
+        mask[self.gold.owners, self.gold.ids] = True
+        return mask

@@ -1,0 +1,245 @@
+"""What all classifiers share: the forward signature, windows, task selection, the main loss and the temperature."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from transformers import PreTrainedModel
+from transformers.utils import ModelOutput
+
+from .configuration import EncoderConfig, LabelEmbeddingConfig
+from .decisions import Verdicts, decide
+from .encoders import Encoder, TokenTable, build_encoder
+from .errors import InputError
+from .packed import Packed
+
+NOT_LABELLED = -100
+_BATCH_CELLS = 2**21  # tokens x labels in one batch: bounds memory, and keeps the work in the processor's cache
+
+
+@dataclass
+class ClassifierOutput(ModelOutput):
+    """`losses` names the auxiliary terms within `loss`. `attentions` [B, L] comes only on request."""
+
+    loss: Tensor | None = None
+    logits: Tensor | None = None
+    attentions: Tensor | None = None
+    losses: dict[str, Tensor] | None = None
+
+
+@dataclass(frozen=True)
+class Scores:
+    """A scorer's result for B texts and the K labels of one task."""
+
+    logits: Tensor  # [B, K]
+    embeddings: Tensor  # [B, width]
+    attention: Tensor | None = None  # [T]
+    label_states: Tensor | None = None  # [B, K, d], in training only
+
+    def take(self, rows: Tensor) -> "Scores":
+        states = None if self.label_states is None else self.label_states[rows]
+        return Scores(self.logits[rows], self.embeddings[rows], label_states=states)
+
+    @classmethod
+    def join(cls, parts: list["Scores"]) -> "Scores":
+        states = [part.label_states for part in parts if part.label_states is not None]
+        logits, embeddings = torch.cat([part.logits for part in parts]), torch.cat([part.embeddings for part in parts])
+        return cls(logits, embeddings, label_states=torch.cat(states) if states else None)
+
+
+class ZooModel(PreTrainedModel):
+    """A model that saves with its own code, so that it also loads where hf_labelemb is not installed."""
+
+    config: EncoderConfig
+    auto_classes: ClassVar[tuple[str, ...]] = ("AutoModel",)
+    accepts_loss_kwargs = False  # the loss is a mean, which Trainer must divide under gradient accumulation
+    _supports_sdpa = True
+
+    def __init__(self, config: EncoderConfig) -> None:
+        super().__init__(config)
+        location = f"{type(self).__module__.rpartition('.')[2]}.{type(self).__name__}"
+        config.auto_map = getattr(config, "auto_map", {}) | dict.fromkeys(self.auto_classes, location)
+
+    @torch.no_grad()
+    def _init_weights(self, module: nn.Module) -> None:
+        if isinstance(module, TokenTable):
+            nn.init.normal_(module.weight, std=module.embedding_dim**-0.5)
+        elif hasattr(module, "reset_parameters"):
+            module.reset_parameters()
+
+
+class LabelEmbeddingModel(ZooModel):
+    """encoder -> token states -> scorer -> logits. An architecture supplies `score`, and may add `extra_losses`.
+
+    Each of the model's own tensors whose name starts with `label_` has one row per label of `config.label_set`.
+    """
+
+    config: LabelEmbeddingConfig
+    auto_classes = ("AutoModel", "AutoModelForSequenceClassification")
+    label_vectors: nn.Parameter
+    label_centroids: Tensor
+    label_counts: Tensor
+    label_loss_weights: Tensor
+
+    def __init__(self, config: LabelEmbeddingConfig, encoder: Encoder | None = None) -> None:
+        super().__init__(config)
+        self.encoder = build_encoder(config) if encoder is None else encoder
+        count = len(config.label_set.keys)
+        width = self.build(count)
+        self.label_vectors = nn.Parameter(torch.empty(count, width))
+        self.label_bias = nn.Parameter(torch.empty(count))
+        self.register_buffer("label_centroids", torch.empty(count, width))  # the mean direction of its texts
+        self.register_buffer("label_counts", torch.empty(count))  # its training rows
+        self.register_buffer("label_loss_weights", torch.empty(count))
+        self.post_init()
+
+    @torch.no_grad()
+    def _init_weights(self, module: nn.Module) -> None:
+        if module is not self:
+            return super()._init_weights(module)
+        for name, tensor in [*self.named_parameters(recurse=False), *self.named_buffers(recurse=False)]:
+            if isinstance(tensor, nn.Parameter) and tensor.ndim == 2:
+                nn.init.normal_(tensor, std=tensor.shape[1] ** -0.5)
+            else:
+                nn.init.constant_(tensor, 1.0 if name == "label_loss_weights" else 0.0)
+        return None
+
+    def build(self, label_count: int) -> int:
+        """Create the scorer's layers, and return the width of a text embedding."""
+        raise NotImplementedError
+
+    def score(self, tokens: Packed, task_id: int) -> Scores:
+        """Score texts that each fit one window."""
+        raise NotImplementedError
+
+    def extra_losses(self, scores: Scores, targets: Tensor, task_id: int) -> dict[str, Tensor]:
+        """Terms to add to the main loss, by name, already weighted."""
+        return {}
+
+    def read_names(self, names: Packed, rows: Tensor) -> Tensor:
+        """Take in the words of the labels at `rows`, and return the vectors that they suggest, [len(rows), width]."""
+        return self.encoder(names).mean()
+
+    @property
+    def matches_by_cosine(self) -> bool:
+        """Whether `label_vectors` lie among the text embeddings, so that a mean of texts can serve as one."""
+        return True
+
+    @property
+    def encodes_labels(self) -> bool:
+        """Whether `read_names` alone gives a working label, through a trained label encoder."""
+        return False
+
+    @property
+    def pads(self) -> bool:
+        return self.encoder.pads
+
+    def cosine_logits(self, embeddings: Tensor, rows: slice) -> Tensor:
+        with torch.autocast(embeddings.device.type, enabled=False):  # the scale would magnify bf16 rounding
+            vectors = F.normalize(self.label_vectors[rows], dim=1) * self.config.logit_scale
+            return F.linear(F.normalize(embeddings.to(vectors.dtype), dim=1), vectors, self.label_bias[rows])
+
+    def read(self, tokens: Packed, task_id: int) -> Scores:
+        """Score any number of texts of any length. A label gets its best score over a text's windows."""
+        if int(tokens.lengths.max()) <= self.config.window:
+            scores = self._score_in_batches(tokens, task_id)
+        else:
+            windows, texts = tokens.windows(self.config.window)
+            scores = _best_of_windows(self._score_in_batches(windows, task_id), texts, len(tokens))
+        if self.training:
+            return scores
+        return Scores(scores.logits / self.config.decision(task_id).temperature, scores.embeddings)
+
+    def _score_in_batches(self, tokens: Packed, task_id: int) -> Scores:
+        label_count = len(self.config.label_set.tasks[task_id].labels)
+        budget = min(self.encoder.batch_tokens, _BATCH_CELLS // label_count)
+        if (tokens.mask.numel() if self.pads and len(tokens) < budget else tokens.ids.shape[0] + len(tokens)) <= budget:
+            return self.score(tokens, task_id)
+        if not self.pads:
+            return Scores.join([self.score(batch, task_id) for batch in tokens.split(budget)])
+        order = tokens.lengths.argsort(stable=True)
+        parts = [self.score(batch, task_id) for batch in tokens.take(order).split(budget)]
+        return Scores.join(parts).take(order.argsort())
+
+    def unreadable(self, tokens: Packed) -> Tensor:
+        """Which texts are empty, or consist mostly of tokens outside the vocabulary, [B]."""
+        unknown = -1 if self.config.unk_token_id is None else self.config.unk_token_id
+        owners = torch.searchsorted(tokens.ends, (tokens.ids == unknown).nonzero()[:, 0], right=True)
+        return (2 * torch.bincount(owners, minlength=len(tokens)) > tokens.lengths) | (tokens.lengths == 0)
+
+    def decide(self, tokens: Packed, task_id: int, scores: Scores | None = None) -> Verdicts:
+        """Apply the task's thresholds and abstention to texts, reading them unless their `scores` are given."""
+        scores, label_set = scores or self.read(tokens, task_id), self.config.label_set
+        task, centroids = label_set.tasks[task_id], self.label_centroids[label_set.rows(task_id)]
+        decision = self.config.decision(task_id)
+        return decide(task, decision, scores.logits, scores.embeddings, centroids, self.unreadable(tokens))
+
+    def forward(
+        self,
+        input_ids: Tensor,
+        attention_mask: Tensor | None = None,
+        token_type_ids: Tensor | None = None,
+        task_ids: Tensor | None = None,
+        labels: Tensor | None = None,
+        lengths: Tensor | None = None,
+        output_attentions: bool = False,
+        **kwargs: Any,
+    ) -> ClassifierOutput:
+        """Classify a batch of one task.
+
+        Args:
+            input_ids: [B, L] with `attention_mask`, or with `lengths` [B] all texts end to end, [T].
+            token_type_ids: ignored; a pair of texts is read as one text.
+            task_ids: [B], all alike, indexing `config.label_set.tasks`. Defaults to `config.default_task`.
+            labels: [B] label positions, or for tags [B, K] of 0 and 1. A row of -100 stays out of the loss.
+            output_attentions: also return the weight of each token, if the architecture has one.
+        """
+        tokens = Packed.from_padded(input_ids, attention_mask) if lengths is None else Packed(input_ids, lengths)
+        task_id = self.config.task_id() if task_ids is None else _only_task(task_ids)
+        scores = self.read(tokens, task_id)
+        attentions = None
+        if output_attentions:
+            attention = self.score(tokens.windows(self.config.window)[0], task_id).attention
+            attentions = None if attention is None else tokens.pad(attention)
+        if labels is None:
+            return ClassifierOutput(logits=scores.logits, attentions=attentions)
+        losses = self.extra_losses(scores, labels, task_id) if self.training else {}
+        loss = sum(losses.values(), self.main_loss(scores.logits, labels, task_id))
+        return ClassifierOutput(loss=loss, logits=scores.logits, attentions=attentions, losses=losses or None)
+
+    def main_loss(self, logits: Tensor, targets: Tensor, task_id: int) -> Tensor:
+        """Cross-entropy, or for tags binary cross-entropy summed over them; the mean over rows."""
+        task = self.config.label_set.tasks[task_id]
+        weights = self.label_loss_weights[self.config.label_set.rows(task_id)].float()
+        expected = logits.shape if task.multi_label else logits.shape[:1]
+        if targets.shape != expected:
+            kind = "multi-label: one 0 or 1 per tag" if task.multi_label else "single-label: one label position per row"
+            raise InputError(f"labels has shape {list(targets.shape)}, not {list(expected)}. {task.name!r} is {kind}.")
+        if task.multi_label:
+            known = weights * (targets.float() != NOT_LABELLED)
+            total = F.binary_cross_entropy_with_logits(logits.float(), targets.float(), known, reduction="sum")
+        else:
+            smoothing = self.config.label_smoothing
+            total = F.cross_entropy(logits.float(), targets.long(), weights, reduction="sum", label_smoothing=smoothing)
+        return total / len(logits)
+
+
+def _only_task(task_ids: Tensor) -> int:
+    distinct = task_ids.unique().tolist()
+    if len(distinct) != 1:
+        raise InputError(f"A batch holds one task, not tasks {distinct}. Draw batches with MultiTaskBatchSampler.")
+    return distinct[0]
+
+
+def _best_of_windows(windows: Scores, texts: Tensor, text_count: int) -> Scores:
+    """Each label's highest logit, and the rest from the window that holds the highest of all."""
+    logits = windows.logits.new_zeros(text_count, windows.logits.shape[1])
+    logits = logits.scatter_reduce(
+        0, texts[:, None].expand_as(windows.logits), windows.logits, "amax", include_self=False
+    )
+    holds_best = windows.logits.amax(1) == logits.amax(1)[texts]
+    numbers = torch.arange(len(texts), device=texts.device) * holds_best
+    best = windows.take(numbers.new_zeros(text_count).scatter_reduce(0, texts, numbers, "amax"))
+    return Scores(logits, best.embeddings, label_states=best.label_states)

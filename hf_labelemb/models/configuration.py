@@ -1,0 +1,128 @@
+"""The configs that all architectures extend. A field made by `setting` can also be set in training settings."""
+
+import operator
+from dataclasses import asdict, field, fields
+from typing import Any, ClassVar, Literal, get_args
+
+from transformers import AutoConfig, PretrainedConfig
+from transformers.configuration_utils import SubConfigSpec
+
+from .decisions import Decision
+from .errors import InputError, quoted
+from .label_set import DEFAULT_TASK, Label, LabelSet, Task
+
+FORMAT_VERSION = 1
+EncoderType = Literal["static", "region", "gru", "bilstm", "transformer"]
+_BOUNDS = {"at_least": operator.ge, "above": operator.gt, "below": operator.lt, "at_most": operator.le}
+
+
+def setting(default: Any, **bounds: float) -> Any:
+    """A config field that users may tune, within bounds such as `at_least=1` or `below=1`."""
+    return field(default=default, metadata={"bounds": bounds})
+
+
+class EncoderConfig(PretrainedConfig):
+    """How texts are read. docs/settings.md describes each setting."""
+
+    sub_configs_defaults: ClassVar = {"backbone_config": SubConfigSpec(AutoConfig, model_type="bert", optional=True)}
+    encoder_types: ClassVar[tuple[str, ...]] = get_args(EncoderType)  # those that the architecture can run on
+
+    format_version: int = FORMAT_VERSION
+    encoder_type: EncoderType = setting("static")
+    window: int = setting(256, at_least=1)
+    embedding_size: int = setting(128, at_least=1)
+    bigram_size: int = setting(0, at_least=0)
+    bigram_buckets: int = setting(2**18, at_least=1)
+    token_dropout: float = setting(0.0, at_least=0, below=1)
+    region_radius: int = setting(3, at_least=0)
+    recurrent_size: int = setting(100, at_least=1)
+    vocab_size: int = 30522
+    unk_token_id: int | None = None
+    backbone_config: Any = None
+    opening_ids: list[int] = field(default_factory=list)  # what a transformers encoder expects around a text
+    closing_ids: list[int] = field(default_factory=list)
+    provenance: dict[str, Any] = field(default_factory=dict)  # how it was trained; never affects a score
+
+    def __post_init__(self, **kwargs: Any) -> None:
+        if self.format_version > FORMAT_VERSION:
+            raise InputError(
+                f"This model is saved in format {self.format_version}, and this release of hf_labelemb reads up to "
+                f"format {FORMAT_VERSION}. Upgrade hf_labelemb."
+            )
+        if self.encoder_type not in self.encoder_types:
+            raise InputError(
+                f"{self.model_type} cannot run on a {self.encoder_type!r} encoder, only {quoted(self.encoder_types)}."
+            )
+        for name, bounds in self.settings().items():
+            for kind, bound in bounds.items():
+                if not _BOUNDS[kind](getattr(self, name), bound):
+                    raise InputError(f"{name} must be {kind.replace('_', ' ')} {bound}, not {getattr(self, name)}.")
+        if self.bigram_buckets.bit_count() != 1:
+            raise InputError(f"bigram_buckets must be a power of two, not {self.bigram_buckets}.")
+        if self.encoder_type == "transformer" and self.backbone_config is None:
+            self.backbone_config = AutoConfig.for_model("bert")
+        super().__post_init__(**kwargs)
+
+    @classmethod
+    def fields_from(cls, tokenizer: Any) -> dict[str, Any]:
+        """Any fields of the architecture's own that depend on the tokenizer."""
+        return {}
+
+    @classmethod
+    def settings(cls) -> dict[str, dict[str, float]]:
+        """The names of the tunable fields, each with its bounds."""
+        return {entry.name: entry.metadata["bounds"] for entry in fields(cls) if "bounds" in entry.metadata}
+
+
+class LabelEmbeddingConfig(EncoderConfig):
+    """An encoder, a label set and the decisions for each task.
+
+    Give the labels as `label_set`, or for one task the usual way: `id2label` or `num_labels`, and `problem_type`.
+    Those three always describe `default_task`, which is what the stock pipeline answers.
+    """
+
+    keys_to_ignore_at_inference: ClassVar = ["attentions", "losses"]
+
+    label_set: LabelSet = None  # type: ignore[assignment]  # filled in below
+    default_task: str = ""
+    decisions: dict[str, Decision] = field(default_factory=dict)
+    logit_scale: float = setting(20.0, above=0)
+    label_smoothing: float = setting(0.0, at_least=0, below=1)
+
+    def __post_init__(self, **kwargs: Any) -> None:
+        if isinstance(self.label_set, dict):
+            self.label_set = LabelSet.from_dict(self.label_set)
+        elif self.label_set is None:
+            self.label_set = self._one_task(kwargs.pop("num_labels", 2))
+        stored: dict[str, Any] = self.decisions
+        self.decisions = {task: Decision(**one) if isinstance(one, dict) else one for task, one in stored.items()}
+        self.default_task = self.default_task or self.label_set.tasks[0].name
+        super().__post_init__(**kwargs)
+
+    def _one_task(self, num_labels: int) -> LabelSet:
+        given = self.id2label or [f"LABEL_{position}" for position in range(num_labels)]
+        names = {int(key): name for key, name in (given.items() if isinstance(given, dict) else enumerate(given))}
+        if sorted(names) != list(range(len(names))):
+            raise InputError(f"The keys of id2label must count from 0 without gaps, but they are {quoted(names)}.")
+        if self.problem_type == "regression":
+            raise InputError("These models classify; problem_type cannot be 'regression'.")
+        labels = tuple(Label(str(names[position])) for position in range(len(names)))
+        return LabelSet((Task(DEFAULT_TASK, labels, self.problem_type == "multi_label_classification"),))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Set after construction by `from_pretrained(..., default_task=...)`, so the usual fields follow it here.
+        if name == "default_task" and value and isinstance(self.label_set, LabelSet):
+            task = self.label_set.tasks[self.label_set.task_id(value)]
+            self.id2label, self.label2id = dict(enumerate(task.names)), dict(task.positions)
+            self.problem_type = f"{'multi' if task.multi_label else 'single'}_label_classification"
+        super().__setattr__(name, value)
+
+    def task_id(self, task: str | None = None) -> int:
+        return self.label_set.task_id(self.default_task if task is None else task)
+
+    def decision(self, task_id: int) -> Decision:
+        return self.decisions.get(self.label_set.tasks[task_id].name) or Decision()
+
+    def to_dict(self) -> dict[str, Any]:
+        decisions = {task: asdict(decision) for task, decision in self.decisions.items()}
+        return super().to_dict() | {"label_set": asdict(self.label_set), "decisions": decisions}

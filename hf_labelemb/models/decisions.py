@@ -1,0 +1,98 @@
+"""From scores to answers. Every interface decides here, so all of them agree."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .label_set import Task
+
+DEFAULT_THRESHOLD = 0.5
+
+
+@dataclass(frozen=True)
+class Decision:
+    """The rules of one task, and in `source` the rows that they were fitted on."""
+
+    temperature: float = 1.0
+    thresholds: dict[str, float] = field(default_factory=dict)  # by tag
+    min_tags: int = 0
+    min_fit: float = -2.0  # abstain below this likeness to the label's own texts
+    min_score: float = 0.0  # abstain below this probability
+    source: str = "defaults"
+
+    def threshold_of(self, tag: str) -> float:
+        return self.thresholds.get(tag, DEFAULT_THRESHOLD)
+
+    def tags(self, probabilities: Tensor, task: Task) -> Tensor:
+        """Which tags apply, [B, K]."""
+        margins = probabilities - probabilities.new_tensor([self.threshold_of(name) for name in task.names])
+        chosen = margins >= 0
+        return chosen.scatter(1, margins.topk(min(self.min_tags, len(task.names))).indices, True)
+
+
+@dataclass(frozen=True)
+class Answer:
+    """The answer for one text.
+
+    `label` is the best label and `score` its probability, also when the model has `abstained`. `labels` holds the
+    tags that apply, best first, or for a single-label task just `label`. A tagger abstains when no tag applies.
+    """
+
+    label: Any
+    labels: list[Any]
+    score: float
+    abstained: bool
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    """The answers for a batch, as tensors."""
+
+    task: Task
+    probabilities: Tensor  # [B, K]
+    tags: Tensor | None  # [B, K], for a multi-label task
+    abstained: Tensor  # [B]
+
+    def predictions(self) -> list[Any]:
+        """A label, or a list of tags with the best first, for each text."""
+        values = self.task.values
+        if self.tags is None:
+            return [values[position] for position in self.probabilities.argmax(1).tolist()]
+        rows, positions = self.tags.nonzero(as_tuple=True)
+        order = self.probabilities[rows, positions].argsort(descending=True, stable=True)
+        chosen: list[list[Any]] = [[] for _ in range(len(self.tags))]
+        for row, position in zip(rows[order].tolist(), positions[order].tolist(), strict=True):
+            chosen[row].append(values[position])
+        return chosen
+
+    def answers(self) -> list[Answer]:
+        scores, best = (column.tolist() for column in self.probabilities.max(1))
+        columns = zip(best, self.predictions(), scores, self.abstained.tolist(), strict=True)
+        return [
+            Answer(self.task.values[position], chosen if self.task.multi_label else [chosen], score, abstained)
+            for position, chosen, score, abstained in columns
+        ]
+
+
+def probabilities_of(logits: Tensor, task: Task) -> Tensor:
+    return logits.float().sigmoid() if task.multi_label else logits.float().softmax(-1)
+
+
+def fit_of(probabilities: Tensor, embeddings: Tensor, centroids: Tensor) -> Tensor:
+    """How well each text fits its best label, [B]: its cosine to that label's centroid, tempered by its score."""
+    scores, best = probabilities.max(1)
+    return torch.cosine_similarity(embeddings.float(), centroids[best].float()) + 0.1 * scores.log()
+
+
+def decide(
+    task: Task, decision: Decision, logits: Tensor, embeddings: Tensor, centroids: Tensor, unreadable: Tensor
+) -> Verdicts:
+    probabilities = probabilities_of(logits, task)
+    if task.multi_label:
+        tags = decision.tags(probabilities, task) & ~unreadable[:, None]
+        return Verdicts(task, probabilities, tags, ~tags.any(1))
+    unsure = probabilities.amax(1) < decision.min_score
+    unlike = fit_of(probabilities, embeddings, centroids) < decision.min_fit
+    return Verdicts(task, probabilities, None, unsure | unlike | unreadable)

@@ -1,0 +1,176 @@
+"""Interchangeable encoders. Each turns packed tokens into one state of `width` numbers per token."""
+
+import inspect
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from transformers import AutoModel
+
+from .configuration import EncoderConfig
+from .packed import Packed
+from .states import Rows, TokenStates
+
+_BIGRAM_MULTIPLIER = 1_000_003  # a prime above any vocabulary size; part of the saved format
+_FEW_TOKENS = 128
+
+
+class TokenTable(nn.Embedding):
+    """A large table of which a batch touches few rows. `LabelEmbeddingTrainer` updates only those."""
+
+    def start_from(self, vectors: Tensor) -> None:
+        self.weight.data.copy_(vectors)
+        self._is_hf_initialized = True  # or the model's `post_init` would overwrite them
+
+    def distinct(self, ids: Tensor) -> Rows:
+        """Look each distinct id up once."""
+        if ids.shape[0] < _FEW_TOKENS:
+            return Rows.of(self(ids))
+        if ids.shape[0] * 8 < self.num_embeddings:
+            present, index = ids.unique(return_inverse=True)
+            return Rows(self(present), index)
+        # For a large batch, marking the table's rows is several times quicker than sorting its tokens.
+        places = ids.new_zeros(self.num_embeddings).index_fill_(0, ids, 1)
+        present = places.nonzero()[:, 0]
+        places[present] = torch.arange(present.shape[0], device=ids.device)
+        return Rows(self(present), places.index_select(0, ids))
+
+
+class Recurrent(nn.Module):
+    """A GRU, or a BiLSTM whose backward half starts at each text's true end. [T, d] -> [T, width]."""
+
+    def __init__(self, kind: str, input_size: int, size: int) -> None:
+        super().__init__()
+        self.onward = (nn.GRU if kind == "gru" else nn.LSTM)(input_size, size, batch_first=True)
+        # Two one-way layers on padded rows run several times faster on a CPU than one on a PackedSequence.
+        self.backward = nn.LSTM(input_size, size, batch_first=True) if kind == "bilstm" else None
+        self.width = size if self.backward is None else 2 * size
+
+    def forward(self, vectors: Tensor, tokens: Packed) -> Tensor:
+        states = tokens.unpad(self.onward(tokens.pad(vectors))[0])
+        if self.backward is None:
+            return states
+        mirror = tokens.ends[tokens.owners] - 1 - tokens.positions
+        return torch.cat([states, tokens.unpad(self.backward(tokens.pad(vectors[mirror]))[0])[mirror]], dim=1)
+
+    def final(self, states: Tensor, tokens: Packed) -> Tensor:
+        """The state in which each direction ends, [B, width]; zeros for an empty text."""
+        size = self.onward.hidden_size
+        is_last = tokens.positions == tokens.lengths[tokens.owners] - 1
+        ends = [states[:, :size] * is_last[:, None], states[:, size:] * (tokens.positions == 0)[:, None]]
+        return tokens.sum(torch.cat(ends, dim=1))
+
+
+class Encoder(nn.Module):
+    width: int
+    pads = True  # whether texts of unlike length waste work in one batch
+    batch_tokens = 8192  # the size of batch that it reads fastest
+
+
+class StaticEncoder(Encoder):
+    """A vector per token, and optionally a narrow one per hashed pair of adjacent tokens."""
+
+    pads = False
+    batch_tokens = 65536
+
+    def __init__(self, config: EncoderConfig) -> None:
+        super().__init__()
+        self.words = TokenTable(config.vocab_size, config.embedding_size)
+        self.bigrams = TokenTable(config.bigram_buckets, config.bigram_size) if config.bigram_size else None
+        self.token_dropout = config.token_dropout
+        self.width = config.embedding_size + config.bigram_size
+
+    def forward(self, tokens: Packed) -> TokenStates:
+        kept = None
+        if self.training and self.token_dropout:
+            kept = (torch.rand(tokens.ids.shape, device=tokens.ids.device) >= self.token_dropout).float()
+        return TokenStates(tokens, self.words.distinct(tokens.ids), self._bigram_rows(tokens), kept)
+
+    def _bigram_rows(self, tokens: Packed) -> Rows | None:
+        if self.bigrams is None:
+            return None
+        previous = F.pad(tokens.ids, (1, 0)).index_fill_(0, tokens.starts, self.words.num_embeddings)[:-1]
+        buckets = torch.add(tokens.ids, previous, alpha=_BIGRAM_MULTIPLIER) & (self.bigrams.num_embeddings - 1)
+        return self.bigrams.distinct(buckets) if self.training else Rows(self.bigrams.weight, buckets)
+
+
+class RegionEncoder(Encoder):
+    """Region embedding (Qiao et al. 2018): h_i = max_t U[w_i, t] ⊙ E[w_{i+t}], with zeros beyond the text."""
+
+    pads = False
+
+    def __init__(self, config: EncoderConfig) -> None:
+        super().__init__()
+        self.width, self.radius = config.embedding_size, config.region_radius
+        self.words = TokenTable(config.vocab_size, self.width)
+        self.context_units = TokenTable(config.vocab_size, (2 * self.radius + 1) * self.width)
+
+    def forward(self, tokens: Packed) -> TokenStates:
+        words, units = self.words.distinct(tokens.ids), self.context_units.distinct(tokens.ids)
+        regions = tokens.neighbours(words.index, self.radius, fill=words.table.shape[0])
+        around = F.pad(words.table, (0, 0, 0, 1)).index_select(0, regions.flatten()).unflatten(0, regions.shape)
+        projected = units.table.index_select(0, units.index).view_as(around) * around
+        return TokenStates(tokens, Rows.of(projected.amax(1)))
+
+
+class RecurrentEncoder(StaticEncoder):
+    """A GRU or BiLSTM over the static encoder."""
+
+    pads = True
+    batch_tokens = 8192
+
+    def __init__(self, config: EncoderConfig) -> None:
+        super().__init__(config)
+        self.recurrent = Recurrent(config.encoder_type, self.width, config.recurrent_size)
+        self.input_width, self.width = self.width, self.recurrent.width
+
+    def vectors(self, tokens: Packed) -> Tensor:
+        """The static vectors that the recurrent layer reads, [T, input_width]."""
+        return super().forward(tokens).dense()
+
+    def forward(self, tokens: Packed) -> TokenStates:
+        return TokenStates(tokens, Rows.of(self.recurrent(self.vectors(tokens), tokens)))
+
+
+class TransformerEncoder(Encoder):
+    """Any transformers encoder. It adds the markers (such as [CLS] and [SEP]) itself, so each window has its own."""
+
+    batch_tokens = 2048
+
+    def __init__(self, config: EncoderConfig, backbone: nn.Module | None = None) -> None:
+        super().__init__()
+        self.backbone = AutoModel.from_config(config.backbone_config) if backbone is None else backbone
+        if "add_pooling_layer" in inspect.signature(type(self.backbone)).parameters:
+            self.backbone.pooler = None  # never read, so it would never get a gradient
+        self.width = config.backbone_config.hidden_size
+        self.opening, self.closing = config.opening_ids, config.closing_ids
+
+    def marked(self, tokens: Packed) -> tuple[Packed, Tensor]:
+        """The texts between their markers, and a mask [T] of the tokens that were there before."""
+        added = len(self.opening) + len(self.closing)
+        marked = Packed(tokens.ids.new_zeros(tokens.ids.shape[0] + added * len(tokens)), tokens.lengths + added)
+        places = marked.starts[tokens.owners] + len(self.opening) + tokens.positions
+        marked.ids[places] = tokens.ids
+        for offset, marker in enumerate(self.opening):
+            marked.ids[marked.starts + offset] = marker
+        for offset, marker in enumerate(reversed(self.closing), start=1):
+            marked.ids[marked.ends - offset] = marker
+        return marked, torch.zeros_like(marked.ids, dtype=torch.bool).index_fill_(0, places, True)
+
+    def forward(self, tokens: Packed) -> TokenStates:
+        marked, in_text = self.marked(tokens)
+        output = self.backbone(input_ids=marked.pad(marked.ids), attention_mask=marked.mask.long())
+        return TokenStates(marked, Rows.of(marked.unpad(output.last_hidden_state).float()), in_text=in_text)
+
+
+_ENCODERS: dict[str, type[Encoder]] = {
+    "static": StaticEncoder,
+    "region": RegionEncoder,
+    "gru": RecurrentEncoder,
+    "bilstm": RecurrentEncoder,
+    "transformer": TransformerEncoder,
+}
+
+
+def build_encoder(config: EncoderConfig) -> Encoder:
+    return _ENCODERS[config.encoder_type](config)

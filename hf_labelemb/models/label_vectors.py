@@ -1,0 +1,35 @@
+"""Vectors for labels that have only their words."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from .base import LabelEmbeddingModel
+from .packed import Packed
+
+# A name in a few plain frames lies nearer to real texts than the bare name does.
+_FRAMES = ("{}", "about {}", "I have a question about {}")
+_SHARED_PART = 0.5
+TAG_COSINE = 0.25  # between a text and a tag known only by its words, at which the tag is as likely as not
+
+
+def tokens_of(tokenizer: Any, texts: list[str], model: LabelEmbeddingModel) -> Packed:
+    """Short texts, such as label descriptions, cut to one window."""
+    rows = tokenizer(texts, add_special_tokens=False, truncation=True, max_length=model.config.window)["input_ids"]
+    ids = torch.tensor([token for row in rows for token in row], dtype=torch.long)
+    return Packed(ids, torch.tensor([len(row) for row in rows])).to(model.device)
+
+
+@torch.no_grad()
+def meaning_vectors(model: LabelEmbeddingModel, tokenizer: Any, meanings: list[str]) -> Tensor:
+    """Unit vectors among the text embeddings, [len(meanings), width]."""
+    frames = _FRAMES if model.config.encoder_type == "transformer" else _FRAMES[:1]
+    framed = [tokens_of(tokenizer, [frame.format(meaning) for meaning in meanings], model) for frame in frames]
+    return F.normalize(sum(F.normalize(model.read(tokens, 0).embeddings) for tokens in framed))
+
+
+def contrasted(vectors: Tensor) -> Tensor:
+    """Remove part of what rival labels share, so that the most generic one does not attract every text."""
+    return F.normalize(vectors - _SHARED_PART * vectors.mean(0)) if len(vectors) > 1 else vectors

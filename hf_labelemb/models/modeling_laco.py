@@ -1,0 +1,99 @@
+"""LACO: Zhang et al., "Enhancing Label Correlation Feedback in Multi-Label Text Classification via Multi-Task
+Learning", Findings of ACL 2021 (arXiv 2106.03103).
+
+The encoder reads the text and one token per label together, giving H_D [L, d] and H_Y [K, d]:
+
+    M = cos(H_D, H_Y)                       [L, K]
+    a = tanh(max(ReLU(conv(M))))            [L]; the maximum is over filters and labels
+    c = Σ_l a_l · h_l / |h_l|,   logits = W c + b
+
+and trains with the PLCP and CLCP losses of cooccurrence.py.
+
+Departures from the paper:
+- Label tokens have embeddings of their own, started from the label names, and all share one position. The
+  convolution runs along the text only. So the order of labels does not matter, and they use up no positions.
+- M is a cosine and c sums unit vectors, as in the authors' code. Padding is masked.
+- `head="cosine"` scores scale · cos(c, w_k) + b_k, which starts from class means. The paper's is `head="linear"`.
+- It also takes single-label tasks, with softmax cross-entropy.
+"""
+
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from .base import LabelEmbeddingModel, Scores
+from .configuration import EncoderType, setting
+from .cooccurrence import CooccurrenceConfig, CooccurrenceLosses
+from .packed import Packed
+
+
+class LacoConfig(CooccurrenceConfig):
+    model_type = "laco"
+    encoder_types = ("transformer",)
+
+    encoder_type: EncoderType = setting("transformer")
+    phrase_radius: int = setting(5, at_least=0)
+    filters: int = setting(8, at_least=1)
+    head: Literal["cosine", "linear"] = setting("linear")
+
+
+class LacoForSequenceClassification(LabelEmbeddingModel):
+    config: LacoConfig
+
+    def build(self, label_count: int) -> int:
+        config, width = self.config, self.encoder.width
+        self.label_tokens = nn.Parameter(torch.empty(label_count, self._word_table.embedding_dim))
+        self.convolution = nn.Linear(2 * config.phrase_radius + 1, config.filters)
+        self.cooccurrence = CooccurrenceLosses(config, width)
+        return width
+
+    @property
+    def _word_table(self) -> nn.Embedding:
+        return self.encoder.backbone.get_input_embeddings()
+
+    @property
+    def matches_by_cosine(self) -> bool:
+        return self.config.head == "cosine"
+
+    def read_names(self, names: Packed, rows: Tensor) -> Tensor:
+        named = names.lengths > 0
+        self.label_tokens[rows[named]] = (names.sum(self._word_table(names.ids)) / names.lengths[:, None])[named]
+        return super().read_names(names, rows)
+
+    def _encode_jointly(self, text: Packed, rows: slice) -> tuple[Tensor, Tensor]:
+        backbone, (batch, length), labels = self.encoder.backbone, text.mask.shape, self.label_tokens[rows]
+        places = torch.arange(length + len(labels), device=labels.device).expand(batch, -1)
+        is_label = places >= length
+        # RoBERTa and its kin count positions from just after the padding id.
+        first_position = getattr(getattr(backbone, "embeddings", None), "padding_idx", -1) + 1
+        segments = {"token_type_ids": is_label.long()} if getattr(backbone.config, "type_vocab_size", 0) > 1 else {}
+        states = backbone(
+            inputs_embeds=torch.cat([self._word_table(text.pad(text.ids)), labels.expand(batch, -1, -1)], dim=1),
+            attention_mask=F.pad(text.mask, (0, len(labels)), value=True).long(),
+            position_ids=places.masked_fill(is_label, 0) + first_position,
+            **segments,
+        ).last_hidden_state
+        return states[:, :length], states[:, length:]
+
+    def score(self, tokens: Packed, task_id: int) -> Scores:
+        rows, radius = self.config.label_set.rows(task_id), self.config.phrase_radius
+        text, in_text = self.encoder.marked(tokens)
+        words, labels = self._encode_jointly(text, rows)
+        words = F.normalize(words, dim=2) * text.mask[..., None]
+        compatibility = words @ F.normalize(labels, dim=2).transpose(1, 2)
+        phrases = F.pad(compatibility, (0, 0, radius, radius)).unfold(1, 2 * radius + 1, 1)
+        attention = self.convolution(phrases).amax((2, 3)).relu().tanh()
+        pooled = (attention[..., None] * words).sum(1)
+        if self.config.head == "cosine":
+            logits = self.cosine_logits(pooled, rows)
+        else:
+            logits = F.linear(pooled, self.label_vectors[rows], self.label_bias[rows])
+        return Scores(logits, pooled, text.unpad(attention)[in_text], labels if self.training else None)
+
+    def extra_losses(self, scores: Scores, targets: Tensor, task_id: int) -> dict[str, Tensor]:
+        positions = torch.arange(scores.logits.shape[1], device=targets.device)
+        return self.cooccurrence(
+            scores.label_states, targets == 1 if targets.ndim == 2 else targets[:, None] == positions
+        )

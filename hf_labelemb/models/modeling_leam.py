@@ -1,0 +1,108 @@
+"""LEAM: Wang et al., "Joint Embedding of Words and Labels for Text Classification", ACL 2018 (arXiv 1805.04174).
+
+With token vectors V [L, d] and label vectors C [K, d]:
+
+    G[l, k] = cos(v_l, c_k)
+    u[l, k] = ReLU(Σ_j w_j · G[l + j, k] + b_k),   j = -r..r, G = 0 beyond the text
+    β = softmax_l(max_k u[l, k]),   z = Σ_l β_l · v_l
+    loss = CE(y, f(z)) + λ · mean_k CE(k, f(c_k))
+
+Departures from the paper:
+- `head="cosine"` makes f(z) = scale · cos(z, c_k) + bias_k, which lets labels be added after training. The paper's
+  f is the MLP of `head="mlp"`.
+- A static encoder's bigram vectors are pooled with β, but play no part in G.
+- For tags the main loss is summed over labels, not averaged.
+- Past 256 labels, the anchoring loss is taken over a fresh sample of 256 at each step.
+- One filter w serves all labels, as the paper has it; the authors' code mixes labels with a full convolution.
+"""
+
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from .base import LabelEmbeddingModel, Scores
+from .configuration import LabelEmbeddingConfig, setting
+from .packed import Packed
+from .states import TokenStates
+
+_ANCHORED_LABELS = 256
+
+
+class LeamConfig(LabelEmbeddingConfig):
+    model_type = "leam"
+
+    label_attention: bool = setting(True)
+    phrase_radius: int = setting(1, at_least=0)
+    attention_gain: float = setting(1.0, at_least=0)
+    head: Literal["cosine", "mlp"] = setting("cosine")
+    head_dropout: float = setting(0.5, at_least=0, below=1)
+    anchor_weight: float = setting(1.0, at_least=0)
+
+
+class PhraseFilter(nn.Module):
+    """The filter w. It starts by reading mostly the word itself."""
+
+    def __init__(self, radius: int, gain: float) -> None:
+        super().__init__()
+        self.radius, self.gain = radius, gain
+        self.weight = nn.Parameter(torch.empty(2 * radius + 1))
+
+    def reset_parameters(self) -> None:
+        if not getattr(self.weight, "_is_hf_initialized", False):
+            self.weight.copy_(self.gain * 0.25 ** torch.arange(-self.radius, self.radius + 1).abs())
+
+    def forward(self, compatibility: Tensor, index: Tensor, tokens: Packed) -> Tensor:
+        """Σ_j w_j · G[l + j] for every token, [T, K], where token t has row `index[t]` of `compatibility`."""
+        phrases = tokens.neighbours(index, self.radius, fill=compatibility.shape[0])
+        weights = self.weight.to(compatibility.dtype).expand_as(phrases)
+        return F.embedding_bag(phrases, F.pad(compatibility, (0, 0, 0, 1)), mode="sum", per_sample_weights=weights)
+
+
+class LeamForSequenceClassification(LabelEmbeddingModel):
+    config: LeamConfig
+
+    def build(self, label_count: int) -> int:
+        config, width = self.config, self.encoder.width
+        if config.label_attention:
+            self.phrase_filter = PhraseFilter(config.phrase_radius, config.attention_gain)
+            self.label_attention_bias = nn.Parameter(torch.empty(label_count))
+        if config.head == "mlp":
+            dropout = nn.Dropout(config.head_dropout)
+            self.hidden = nn.Sequential(dropout, nn.Linear(width, width), nn.ReLU(), dropout)
+            self.label_output_weight = nn.Parameter(torch.empty(label_count, width))
+        return width
+
+    @property
+    def matches_by_cosine(self) -> bool:
+        return self.config.head == "cosine"
+
+    def score(self, tokens: Packed, task_id: int) -> Scores:
+        states, rows = self.encoder(tokens), self.config.label_set.rows(task_id)
+        if not self.config.label_attention:
+            pooled = states.mean()
+            return Scores(self._classify(pooled, rows), pooled)
+        attention = self._attend(states, rows)
+        pooled = states.pool(attention)
+        return Scores(self._classify(pooled, rows), pooled, states.of_text(attention))
+
+    def _attend(self, states: TokenStates, rows: slice) -> Tensor:
+        words = F.normalize(states.words.table, dim=1)
+        compatibility = F.linear(words, F.normalize(self.label_vectors[rows, : words.shape[1]], dim=1))
+        phrases = self.phrase_filter(compatibility.to(words.dtype), states.words.index, states.tokens)
+        # ReLU keeps order, so it can follow the maximum and run on [T] instead of [T, K].
+        return states.tokens.softmax(phrases.add_(self.label_attention_bias[rows]).amax(1).relu())
+
+    def _classify(self, pooled: Tensor, rows: slice) -> Tensor:
+        if self.config.head == "cosine":
+            return self.cosine_logits(pooled, rows)
+        return F.linear(self.hidden(pooled), self.label_output_weight[rows], self.label_bias[rows])
+
+    def extra_losses(self, scores: Scores, targets: Tensor, task_id: int) -> dict[str, Tensor]:
+        if not self.config.anchor_weight:
+            return {}
+        rows = self.config.label_set.rows(task_id)
+        anchored = torch.randperm(rows.stop - rows.start, device=targets.device)[:_ANCHORED_LABELS]
+        logits = self._classify(self.label_vectors[rows][anchored], rows)
+        return {"anchor": self.config.anchor_weight * F.cross_entropy(logits.float(), anchored)}

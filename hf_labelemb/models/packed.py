@@ -1,0 +1,101 @@
+"""Batches of texts with no padding: all tokens in one row, and the length of each text."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Packed:
+    """`ids` [T] holds the tokens of B texts end to end; `lengths` [B] may hold zeros."""
+
+    ids: Tensor
+    lengths: Tensor
+
+    @classmethod
+    def from_padded(cls, input_ids: Tensor, attention_mask: Tensor | None) -> "Packed":
+        mask = torch.ones_like(input_ids) if attention_mask is None else attention_mask
+        # A tokenizer returns floats for a text with no tokens.
+        return cls(input_ids[mask.bool()].long(), mask.sum(1).long())
+
+    def __len__(self) -> int:
+        return self.lengths.shape[0]
+
+    def to(self, device: torch.device) -> "Packed":
+        return self if self.ids.device == device else Packed(self.ids.to(device), self.lengths.to(device))
+
+    @cached_property
+    def ends(self) -> Tensor:
+        return self.lengths.cumsum(0)
+
+    @cached_property
+    def starts(self) -> Tensor:
+        return self.ends - self.lengths
+
+    @cached_property
+    def owners(self) -> Tensor:
+        """The text that each token belongs to, [T]."""
+        return torch.repeat_interleave(self.lengths, output_size=self.ids.shape[0])
+
+    @cached_property
+    def positions(self) -> Tensor:
+        """Each token's place in its text, [T]."""
+        return torch.arange(self.ids.shape[0], device=self.ids.device) - self.starts[self.owners]
+
+    @cached_property
+    def mask(self) -> Tensor:
+        """[B, L], true at tokens. L is at least 1."""
+        return torch.arange(max(int(self.lengths.max()), 1), device=self.ids.device) < self.lengths[:, None]
+
+    def pad(self, values: Tensor, fill: float = 0) -> Tensor:
+        """Per-token values [T, ...] as [B, L, ...]."""
+        padded = values.new_full((*self.mask.shape, *values.shape[1:]), fill)
+        return padded.index_put((self.owners, self.positions), values)
+
+    def unpad(self, padded: Tensor) -> Tensor:
+        """[B, L, ...] as [T, ...]."""
+        return padded.flatten(0, 1).index_select(0, self.owners * padded.shape[1] + self.positions)
+
+    def sum(self, values: Tensor) -> Tensor:
+        """Per-token values [T, ...] added up within each text, [B, ...]."""
+        return values.new_zeros(len(self), *values.shape[1:]).index_add(0, self.owners, values)
+
+    def softmax(self, scores: Tensor) -> Tensor:
+        """Softmax of [T] within each text."""
+        # The clamp keeps exp finite, and is much cheaper than finding each text's maximum.
+        weights = scores.float().clamp(-60, 60).exp()
+        return weights / self.sum(weights).index_select(0, self.owners)
+
+    def neighbours(self, values: Tensor, radius: int, fill: int) -> Tensor:
+        """For each token, the values [T] from `radius` before it to `radius` after, with `fill` beyond its text."""
+        places = torch.arange(values.shape[0], device=values.device).add_(self.owners, alpha=radius)
+        spaced = values.new_full((values.shape[0] + radius * (len(self) + 1) + 1,), fill)
+        spaced[radius:].index_copy_(0, places, values)
+        return torch.stack([spaced[shift:].index_select(0, places) for shift in range(2 * radius + 1)], dim=1)
+
+    def take(self, rows: Tensor) -> "Packed":
+        lengths = self.lengths[rows]
+        shifts = torch.repeat_interleave(self.starts[rows] - lengths.cumsum(0) + lengths, lengths)
+        return Packed(self.ids[shifts + torch.arange(len(shifts), device=shifts.device)], lengths)
+
+    def part(self, first: int, stop: int) -> "Packed":
+        """Texts `first` to `stop`, without a copy."""
+        return Packed(self.ids[int(self.starts[first]) : int(self.ends[stop - 1])], self.lengths[first:stop])
+
+    def split(self, max_tokens: int) -> Iterator["Packed"]:
+        """Runs of whole texts with about `max_tokens` tokens each."""
+        # Counting each text as one token more also bounds a run of empty texts.
+        sizes = ((self.lengths + 1).cumsum(0) // max_tokens).unique_consecutive(return_counts=True)[1]
+        stops = sizes.cumsum(0).tolist()
+        return (self.part(first, stop) for first, stop in zip([0, *stops], stops, strict=False))
+
+    def windows(self, size: int) -> tuple["Packed", Tensor]:
+        """Cut each text into even windows of at most `size` tokens. Returns them, and the text that each is from."""
+        counts = ((self.lengths + size - 1) // size).clamp(min=1)
+        texts = torch.repeat_interleave(counts)
+        number = torch.arange(len(texts), device=texts.device) - (counts.cumsum(0) - counts)[texts]
+        lengths, counts = self.lengths[texts], counts[texts]
+        return Packed(self.ids, lengths // counts + (number < lengths % counts)), texts

@@ -1,0 +1,107 @@
+"""Fitting a task's decisions to validation rows: temperature, tag thresholds and abstention."""
+
+import logging
+from dataclasses import replace
+
+import numpy as np
+import torch
+from scipy.optimize import minimize_scalar
+from torch import Tensor
+from torch.nn import functional as F
+
+from hf_labelemb.evaluation.assess import Outcome
+from hf_labelemb.evaluation.scores import f1_of
+from hf_labelemb.models.base import Scores
+from hf_labelemb.models.decisions import Decision, fit_of, probabilities_of
+from hf_labelemb.training.settings import Settings
+
+logger = logging.getLogger(__name__)
+
+MIN_ROWS = 20  # fewer say less than the defaults do
+UNFITTED_MIN_FIT = 0.2
+_THRESHOLD_LOGITS = torch.linspace(-5, 3, 81)
+_COMMON_THRESHOLD_ROWS = 20  # a tag with this many validation rows counts its own evidence as much as all tags'
+_MAX_ABSTAINED_SHARE = 0.05
+_MIN_ABSTAINED_SHARE = 0.02
+
+
+def fit_temperature(logits: Tensor, targets: Tensor) -> float:
+    """The temperature of least log loss. Targets are softened by one row's worth, or a perfect score would give 0."""
+    doubt = 1 / (targets.numel() + 2)
+
+    def loss(log_temperature: float) -> float:
+        scaled = logits / np.exp(log_temperature)
+        if targets.ndim == 2:
+            return F.binary_cross_entropy_with_logits(scaled, targets.float().clamp(doubt, 1 - doubt)).item()
+        return F.cross_entropy(scaled, targets, label_smoothing=doubt).item()
+
+    return float(np.exp(minimize_scalar(loss, bounds=(-3, 3), method="bounded", options={"xatol": 1e-3}).x))
+
+
+def fit_thresholds(logits: Tensor, targets: Tensor) -> Tensor:
+    """Each tag's threshold of best F1, shrunk toward the one that is best for all tags when it has few rows."""
+    passed = torch.bucketize(logits, _THRESHOLD_LOGITS, right=True)
+
+    def at_or_above(weights: Tensor) -> np.ndarray:
+        counts = torch.zeros(len(_THRESHOLD_LOGITS) + 1, logits.shape[1]).scatter_add_(0, passed, weights)
+        return counts.flip(0).cumsum(0).flip(0)[1:].numpy()
+
+    hits, predicted, actual = at_or_above(targets.float()), at_or_above(torch.ones_like(logits)), targets.sum(0).numpy()
+    own = f1_of(hits, predicted, actual)
+    common = (f1_of(hits.sum(1), predicted.sum(1), actual.sum()) + own.sum(1) / max((actual > 0).sum(), 1)) / 2
+    curves = torch.from_numpy(actual * own + _COMMON_THRESHOLD_ROWS * common[:, None]).float()
+    # Smoothing finds the middle of a broad optimum instead of a lucky spike.
+    kernel = (-((_THRESHOLD_LOGITS[:, None] - _THRESHOLD_LOGITS) / 0.6).square()).softmax(1)
+    preference = -1e-5 * _THRESHOLD_LOGITS[:, None].abs()
+    return _THRESHOLD_LOGITS[(kernel @ curves + preference).argmax(0)].sigmoid()
+
+
+def fit_min_fit(fits: Tensor, correct: Tensor, stray_fits: Tensor) -> float:
+    """The likeness below which to abstain. `stray_fits` are those of texts known to fit no label."""
+    right = fits[correct] if correct.any() else fits
+    if len(stray_fits):
+        # Keeping a right answer counts double: most texts that a model meets are in scope.
+        candidates = right.sort().values
+        rejected = torch.searchsorted(stray_fits.sort().values, candidates) / len(stray_fits)
+        best = (rejected - 2 * torch.arange(len(right)) / len(right)).argmax()
+        return float(
+            (candidates[best] + stray_fits[stray_fits < candidates[best]].max()) / 2 if rejected[best] else right.min()
+        )
+    # Give up about as many right answers as the model gets wrong anyway.
+    share = (1 - correct.float().mean()).clamp(_MIN_ABSTAINED_SHARE, _MAX_ABSTAINED_SHARE)
+    return float(right.quantile(share))
+
+
+def fit_min_score(scores: Tensor, correct: Tensor, precision: float) -> float:
+    """The lowest probability above which the answers reach `precision`; over 1 if they never do."""
+    scores, order = scores.sort(descending=True)
+    reached = (correct[order].cumsum(0) / torch.arange(1, len(order) + 1) >= precision).nonzero()
+    return float(scores[reached[-1, 0]]) if len(reached) else 2.0
+
+
+def fit_decision(
+    outcome: Outcome, centroids: Tensor, strays: Scores | None, settings: Settings, source: str
+) -> Decision:
+    """`outcome` and `strays` must have been scored at temperature 1."""
+    task, targets, logits = outcome.task, outcome.targets, outcome.scores.logits.cpu()
+    temperature = fit_temperature(logits, targets)
+    decision = Decision(temperature, min_tags=settings.min_tags, source=source)
+    if task.multi_label:
+        thresholds = fit_thresholds(logits / temperature, targets).tolist()
+        return replace(decision, thresholds=dict(zip(task.names, thresholds, strict=True)))
+
+    def fits_of(rows: Scores) -> Tensor:
+        return fit_of(probabilities_of(rows.logits / temperature, task), rows.embeddings, centroids).cpu()
+
+    fits, (scores, best) = fits_of(outcome.scores), probabilities_of(logits / temperature, task).max(1)
+    correct = best == targets
+    decision = replace(decision, min_fit=fit_min_fit(fits, correct, fits_of(strays) if strays else fits[:0]))
+    if settings.target_precision is None:
+        return decision
+    alike = fits >= decision.min_fit
+    min_score = fit_min_score(scores[alike], correct[alike], settings.target_precision)
+    coverage = (alike & (scores >= min_score)).float().mean()
+    logger.warning(
+        f"At {settings.target_precision:.1%} precision, {task.name!r} answers {coverage:.1%} of the {source}."
+    )
+    return replace(decision, min_score=min_score)

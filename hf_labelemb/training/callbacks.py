@@ -1,0 +1,134 @@
+"""What happens around the steps of a run: progress, keeping the best weights, and checkpoints."""
+
+import logging
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.progress import Progress
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
+from transformers import TrainerCallback
+
+logger = logging.getLogger(__name__)
+
+_CHECKPOINT_SECONDS = 60
+_REPORTED_EPOCHS = 10
+_BEST_WEIGHTS = "best.safetensors"
+
+
+class ShowProgress(TrainerCallback):
+    """A bar on a terminal, and a line at each logging step, both on standard error."""
+
+    def __init__(self, title: str, metric: str) -> None:
+        console = Console(stderr=True)
+        visible = (console.is_terminal or console.is_jupyter) and logger.isEnabledFor(logging.INFO)
+        self.progress = Progress(console=console, transient=True, disable=not visible)
+        self.bar, self.title, self.metric = self.progress.add_task(title), title, metric
+        self.losses = ""
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self.progress.update(self.bar, completed=state.global_step, total=state.max_steps)
+
+    def on_epoch_end(self, args: Any, state: Any, control: Any, eval_dataloader: Any = None, **_: Any) -> None:
+        # A small data set takes many short epochs; a few reports on them are enough.
+        if (state.num_train_epochs - round(state.epoch)) % -(-state.num_train_epochs // _REPORTED_EPOCHS):
+            control.should_log = control.should_evaluate = False
+
+    def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, float], **_: Any) -> None:
+        if "loss" in logs:
+            self.losses = ", ".join(f"{name} {value:.3f}" for name, value in logs.items() if name.endswith("loss"))
+        line = f"{self.title}, epoch {state.epoch or 0:.0f} of {state.num_train_epochs}: {self.losses}"
+        if (score := logs.get(f"eval_{self.metric}")) is not None:
+            logger.info(f"{line}, validation {self.metric} {score:.3f}")
+        elif "loss" in logs and not control.should_evaluate:
+            logger.info(line)
+
+
+class KeepBest(TrainerCallback):
+    """End with the best weights. Later ones are preferred unless they score more than a standard error lower."""
+
+    def __init__(self, metric: str, validation_rows: int) -> None:
+        self.metric, self.rows = f"eval_{metric}", validation_rows
+        self.weights: dict[str, Tensor] = {}
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if (path := _checkpoint(args, state) / _BEST_WEIGHTS).exists():
+            self.weights = load_file(path)
+
+    def on_evaluate(
+        self, args: Any, state: Any, control: Any, metrics: dict[str, float], model: nn.Module, **_: Any
+    ) -> None:
+        best = max(entry[self.metric] for entry in state.log_history if self.metric in entry)
+        if metrics[self.metric] >= best - (max(best * (1 - best), 1 / self.rows) / self.rows) ** 0.5:
+            self.weights = {name: tensor.to("cpu", copy=True) for name, tensor in model.state_dict().items()}
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        # Written before Trainer's own files, the last of which marks the checkpoint as whole.
+        if control.should_save and args.should_save and self.weights:
+            _checkpoint(args, state).mkdir(parents=True, exist_ok=True)
+            save_file(self.weights, _checkpoint(args, state) / _BEST_WEIGHTS)
+
+    def on_train_end(self, args: Any, state: Any, control: Any, model: nn.Module, **_: Any) -> None:
+        if self.weights:
+            model.load_state_dict(self.weights)
+
+
+class Checkpoints(TrainerCallback):
+    """Save on Ctrl-C, and every `steps` steps: by default once a minute, or with several processes once an epoch."""
+
+    def __init__(self, steps: int | None) -> None:
+        self.steps, self.saved_at, self.interrupted, self.owed = steps, time.monotonic(), False, False
+
+    @contextmanager
+    def catching_interrupt(self, processes: int) -> Iterator[None]:
+        # Processes that each saw the signal at another step would wait for one another for ever.
+        if processes > 1 or threading.current_thread() is not threading.main_thread():
+            yield
+            return
+
+        def finish_step(*_: Any) -> None:
+            self.interrupted = True
+            signal.signal(signal.SIGINT, previous)  # a second Ctrl-C stops at once
+
+        previous = signal.signal(signal.SIGINT, finish_step)
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGINT, previous)
+        if self.interrupted:
+            raise KeyboardInterrupt
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if self.steps:
+            self.owed |= state.global_step % self.steps == 0
+        elif args.world_size > 1:
+            self.owed |= state.epoch % 1 == 0
+        else:
+            self.owed |= time.monotonic() - self.saved_at > _CHECKPOINT_SECONDS
+        # A checkpoint on an epoch's last step would lack that epoch's evaluation, so it waits one step.
+        control.should_save = (self.owed or self.interrupted) and state.epoch % 1 != 0
+        if self.interrupted and state.max_steps == state.num_train_epochs:  # every step ends an epoch
+            raise KeyboardInterrupt
+
+    def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self.saved_at, self.owed = time.monotonic(), False
+        if self.interrupted:
+            raise KeyboardInterrupt
+
+
+def _checkpoint(args: Any, state: Any) -> Path:
+    return Path(args.output_dir) / f"checkpoint-{state.global_step}"
+
+
+def last_checkpoint(folder: Path) -> Path | None:
+    """The newest checkpoint that was written to the end."""
+    whole = [
+        path.parent for path in folder.glob("checkpoint-*/trainer_state.json") if path.read_bytes().endswith(b"}\n")
+    ]
+    return max(whole, key=lambda path: int(path.name.removeprefix("checkpoint-")), default=None)

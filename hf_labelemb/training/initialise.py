@@ -1,0 +1,140 @@
+"""Building a model that is ready to train: its encoder from a pretrained start, its labels from names and texts."""
+
+import copy
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from hf_labelemb.data.batches import TokenDataset
+from hf_labelemb.inference.predictor import chunks, read_roughly
+from hf_labelemb.models.base import LabelEmbeddingModel
+from hf_labelemb.models.configuration import EncoderConfig
+from hf_labelemb.models.encoders import Encoder, TransformerEncoder, build_encoder
+from hf_labelemb.models.label_set import LabelSet
+from hf_labelemb.models.label_vectors import tokens_of
+from hf_labelemb.models.registry import architecture
+from hf_labelemb.training.pretrained import Start, fitted_to
+from hf_labelemb.training.settings import Settings
+
+_MIN_WINDOW = 32
+_MAX_WINDOW = {True: 256, False: 2048}  # by whether the encoder is a transformer
+_TEXTS_PER_CENTROID = {True: 16, False: 200}
+
+
+def encoder_fields(start: Start, settings: Settings, lengths: Tensor) -> dict[str, Any]:
+    """The config fields that follow from the settings, the pretrained start and the lengths of the texts."""
+    # A window holds nearly any training text whole, so a far longer text is read in pieces of a familiar size.
+    usual = int(lengths.kthvalue(max(1, round(0.995 * len(lengths)))).values)
+    window = settings.model.get("window") or min(max(usual, _MIN_WINDOW), _MAX_WINDOW[settings.fine_tunes])
+    fields = settings.model | start.config
+    fields |= {"window": min(window, start.max_window or window), "unk_token_id": start.tokenizer.unk_token_id}
+    if start.table is not None:
+        fields["embedding_size"] = min(start.table.shape[1], fields.get("embedding_size", EncoderConfig.embedding_size))
+    return fields | {"vocab_size": len(start.tokenizer) if start.table is None else len(start.table)}
+
+
+@torch.no_grad()
+def pretrained_encoder(config: EncoderConfig, start: Start) -> Encoder:
+    if start.backbone is not None:
+        return TransformerEncoder(config, start.backbone)
+    encoder = build_encoder(config)
+    if start.table is not None:
+        encoder.words.start_from(fitted_to(start.table, config.embedding_size))
+    if bigrams := getattr(encoder, "bigrams", None):
+        bigrams.start_from(torch.zeros_like(bigrams.weight))  # so that a pair never seen adds nothing
+    return encoder
+
+
+def new_model(start: Start, settings: Settings, label_set: LabelSet, lengths: Tensor) -> LabelEmbeddingModel:
+    entry, fields = architecture(settings.architecture), encoder_fields(start, settings, lengths)
+    config = entry.config_class(label_set=label_set, **fields, **entry.config_class.fields_from(start.tokenizer))
+    return entry.model_class(config, pretrained_encoder(config, start)).eval()
+
+
+@torch.no_grad()
+def relabelled(model: LabelEmbeddingModel, label_set: LabelSet) -> tuple[LabelEmbeddingModel, Tensor]:
+    """A model with the same encoder and another label set, and a mask of the labels that are new.
+
+    Labels that remain keep all they have learned. Scores that were measured on the old labels are dropped.
+    """
+    config = copy.deepcopy(model.config)
+    config.label_set, config.default_task = label_set, config.default_task
+    config.provenance.pop("scores", None)
+    config.decisions = {
+        task.name: replace(rules, thresholds={tag: at for tag, at in rules.thresholds.items() if tag in task.positions})
+        for task in label_set.tasks
+        if (rules := config.decisions.get(task.name))
+    }
+    fresh = type(model)(config, model.eval().encoder).to(model.device).eval()
+    old_rows = {key: row for row, key in enumerate(model.config.label_set.keys)}
+    sources = torch.tensor([old_rows.get(key, -1) for key in label_set.keys], device=model.device)
+    kept, tensors = sources >= 0, fresh.state_dict()
+    for name, tensor in model.state_dict().items():
+        if name.startswith("label_"):
+            tensors[name][kept] = tensor[sources[kept]]
+        elif not name.startswith("encoder."):
+            tensors[name].copy_(tensor)
+    return fresh, ~kept
+
+
+@torch.no_grad()
+def class_means(model: LabelEmbeddingModel, dataset: TokenDataset) -> Tensor:
+    """The mean direction of a sample of each label's texts, [labels, width]; zeros for a label with none."""
+    means = torch.zeros_like(model.label_centroids)
+    limit, random = _TEXTS_PER_CENTROID[model.config.encoder_type == "transformer"], torch.Generator().manual_seed(0)
+    for task_id, items in dataset.by_task().items():
+        shuffled = torch.randperm(len(items.gold.ids), generator=random)
+        labels, order = items.gold.ids[shuffled].sort(stable=True)
+        sampled = torch.arange(len(labels)) - torch.searchsorted(labels, labels) < limit
+        texts = items.take(items.gold.owners[shuffled[order][sampled]]).texts()
+        sums, labels = means[model.config.label_set.rows(task_id)], labels[sampled].to(model.device)
+        for first, stop in chunks(model, len(texts), task_id):
+            embeddings = read_roughly(model.eval(), texts.part(first, stop), task_id).embeddings
+            sums.index_add_(0, labels[first:stop], F.normalize(embeddings))
+    return F.normalize(means)
+
+
+@torch.no_grad()
+def start_labels(
+    model: LabelEmbeddingModel, tokenizer: Any, dataset: TokenDataset, new: Tensor, name_weight: float
+) -> None:
+    """Start the vectors of the `new` labels from their words and, where that is meaningful, from their texts."""
+    label_set, rows = model.config.label_set, new.nonzero()[:, 0]
+    if not len(rows):
+        return
+    meanings = [label.meaning for task in label_set.tasks for label in task.labels]
+    names = tokens_of(tokenizer, [meanings[row] for row in rows.tolist()], model)
+    named = ~model.unreadable(names)[:, None]
+    vectors = model.read_names(names, rows)
+    model.label_vectors[rows] = torch.where(named, vectors, model.label_vectors[rows])
+    if model.matches_by_cosine:
+        blend = name_weight * F.normalize(vectors) * named + (1 - name_weight) * class_means(model, dataset)[rows]
+        model.label_vectors[rows] = F.normalize(blend + 1e-4 * model.label_vectors[rows])
+    for task_id, items in dataset.by_task().items():
+        if label_set.tasks[task_id].multi_label:
+            _start_tag_biases(model, items, task_id, new)
+
+
+def _start_tag_biases(model: LabelEmbeddingModel, items: TokenDataset, task_id: int, new: Tensor) -> None:
+    """Make each tag start out as likely as it is frequent."""
+    rows = model.config.label_set.rows(task_id)
+    shares = (torch.bincount(items.gold.ids, minlength=rows.stop - rows.start) + 0.5) / (len(items) + 1)
+    sample = items.take(torch.arange(0, len(items), len(items) // 128 + 1)).texts()
+    logits = read_roughly(model, sample, task_id).logits
+    model.label_bias[rows] += (shares.logit().to(logits.device) - logits.mean(0)) * new[rows]
+
+
+@torch.no_grad()
+def weigh_labels(model: LabelEmbeddingModel, dataset: TokenDataset, settings: Settings) -> None:
+    """Count each label's rows, and set its weight in the loss from its rarity and its task's weight."""
+    label_set = model.config.label_set
+    for task_id, items in dataset.by_task().items():
+        rows, task = label_set.rows(task_id), label_set.tasks[task_id]
+        counts = torch.bincount(items.gold.ids, minlength=len(task.labels)).float()
+        weights = counts.clamp(min=1) ** -settings.class_balance
+        weights *= counts.sum().clamp(min=1) / (weights @ counts).clamp(min=1e-9)
+        model.label_counts[rows] += counts.to(model.device)
+        model.label_loss_weights[rows] = weights * settings.task_weights.get(task.name, 1.0)

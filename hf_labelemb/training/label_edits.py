@@ -1,0 +1,148 @@
+"""Changing a model's labels with no gradient steps. Each function returns the changed model."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from hf_labelemb.data.texts import label_name
+from hf_labelemb.data.tokens import PackingTokenizer
+from hf_labelemb.models.base import LabelEmbeddingModel
+from hf_labelemb.models.decisions import Decision
+from hf_labelemb.models.errors import InputError, quoted
+from hf_labelemb.models.label_set import Label, LabelSet, Task
+from hf_labelemb.models.label_vectors import TAG_COSINE, contrasted, meaning_vectors, tokens_of
+from hf_labelemb.models.registry import architecture
+from hf_labelemb.training.initialise import new_model, relabelled
+from hf_labelemb.training.pretrained import load_start
+from hf_labelemb.training.settings import Settings
+
+Labels = Mapping[Any, str | None] | Iterable[Any]  # names, or descriptions by name
+
+_MEANING_AS_EXAMPLES = 1.5  # a label's words count as this many examples
+_ZERO_SHOT_MIN_FIT = 0.05
+_ZERO_SHOT_LENGTH = torch.tensor([256])
+
+
+def _require_editable(model: LabelEmbeddingModel) -> None:
+    entry = architecture(model.config.model_type)
+    if not entry.edits_labels or not (model.matches_by_cosine or model.encodes_labels):
+        raise InputError(
+            f"This {entry.title} model learns each label from training rows, so it cannot take a new one as it is. "
+            "Use a hot update: `clf.update(texts, labels)` or `labelemb train DATA --from MODEL`."
+        )
+
+
+def as_labels(labels: Labels) -> tuple[Label, ...]:
+    described = (
+        labels if isinstance(labels, Mapping) else dict.fromkeys([labels] if isinstance(labels, str) else labels)
+    )
+    found = tuple(Label(label_name(name), description or "") for name, description in described.items())
+    if not all(label.name for label in found):
+        raise InputError("A label's name cannot be blank.")
+    return found
+
+
+@torch.no_grad()
+def add_labels(
+    model: LabelEmbeddingModel,
+    tokenizer: Any,
+    labels: tuple[Label, ...],
+    examples: Mapping[str, list[str]],
+    task_name: str | None = None,
+    multi_label: bool = False,
+) -> LabelEmbeddingModel:
+    """Add to a task, or if the model has none of that name, make one. `examples` are texts by label name."""
+    _require_editable(model)
+    if not labels:
+        raise InputError("There is no new label to add.")
+    label_set = model.config.label_set
+    if task_name is None or task_name in label_set.task_names:
+        task = label_set.tasks[model.config.task_id(task_name)]
+        if present := [label.name for label in labels if label.name in task.positions]:
+            raise InputError(f"The model already has the label {quoted(present)}. To replace a label, remove it first.")
+        task = task.with_labels(task.labels + labels)
+    else:
+        task = Task(task_name, labels, multi_label)
+    fresh, new = relabelled(model, label_set.with_task(task))
+    _place(fresh, tokenizer, fresh.config.task_id(task.name), new, examples)
+    return fresh
+
+
+@torch.no_grad()
+def zero_shot_model(task: Task, settings: Settings) -> tuple[LabelEmbeddingModel, Any]:
+    """An untrained model, and its tokenizer, that knows `task` only by the words of its labels."""
+    start = load_start(settings, [label.meaning for label in task.labels])
+    model = new_model(start, settings, LabelSet((task,)), _ZERO_SHOT_LENGTH)
+    _require_editable(model)
+    _place(model, start.tokenizer, 0, torch.ones(len(task.labels), dtype=torch.bool), {})
+    model.config.provenance = {"settings": settings.flat() | {"encoder": start.name}, "training_rows": 0}
+    return model, start.tokenizer
+
+
+def _place(
+    model: LabelEmbeddingModel, tokenizer: Any, task_id: int, new: Tensor, examples: Mapping[str, list[str]]
+) -> None:
+    task, rows = model.config.label_set.tasks[task_id], model.config.label_set.rows(task_id)
+    labels = [task.labels[position] for position in new[rows].nonzero()[:, 0].tolist()]
+    at, whole_task = new.nonzero()[:, 0].to(model.device), bool(new[rows].all())
+    names = tokens_of(tokenizer, [label.meaning for label in labels], model)
+    named = ~model.unreadable(names)
+    usable = examples if model.matches_by_cosine else {}
+    if mute := [
+        label.name for label, known in zip(labels, named, strict=True) if not known and not usable.get(label.name)
+    ]:
+        raise InputError(f"The model cannot tell what {quoted(mute)} means. Give a description or some examples.")
+    if model.encodes_labels:
+        if examples:
+            raise InputError("This model places a label by its words alone. To learn from examples, use a hot update.")
+        model.label_vectors[at] = model.read_names(names, at)
+        return
+    meanings = meaning_vectors(model, tokenizer, [label.meaning for label in labels]) * named[:, None]
+    tokenize = PackingTokenizer(tokenizer)
+    shots = [
+        F.normalize(model.read(tokenize(texts).to(model.device), task_id).embeddings) if texts else meanings[:0]
+        for texts in (examples.get(label.name, []) for label in labels)
+    ]
+    centroids = F.normalize(torch.stack([shot.sum(0) for shot in shots]) + _MEANING_AS_EXAMPLES * meanings)
+    model.label_centroids[at], model.label_counts[at] = centroids, centroids.new_tensor([len(shot) for shot in shots])
+    if whole_task:
+        model.label_vectors[at] = centroids if task.multi_label else contrasted(centroids)
+        model.label_bias[at] = -model.config.logit_scale * TAG_COSINE * task.multi_label
+        model.config.decisions[task.name] = Decision(min_fit=_ZERO_SHOT_MIN_FIT)
+    else:
+        _compete(model, task_id, new, shots, meanings)
+
+
+def _compete(model: LabelEmbeddingModel, task_id: int, new: Tensor, shots: list[Tensor], meanings: Tensor) -> None:
+    model.label_vectors[new] = model.label_centroids[new]
+
+
+def remove_labels(model: LabelEmbeddingModel, labels: Labels, task_name: str | None = None) -> LabelEmbeddingModel:
+    task = model.config.label_set.tasks[model.config.task_id(task_name)]
+    gone = {task.position(label.name) for label in as_labels(labels)}
+    kept = tuple(label for position, label in enumerate(task.labels) if position not in gone)
+    return relabelled(model, model.config.label_set.with_task(replace(task, labels=kept)))[0]
+
+
+def rename_label(model: LabelEmbeddingModel, old: Any, new: Any, task_name: str | None = None) -> LabelEmbeddingModel:
+    """Only the name changes; the label keeps all it has learned."""
+    config, task_id = model.config, model.config.task_id(task_name)
+    task = config.label_set.tasks[task_id]
+    renamed = {task.names[task.position(label_name(old))]: as_labels([new])[0].name}
+
+    def under_new_name(label: Label) -> Label:
+        return replace(
+            label, name=renamed.get(label.name, label.name), parent=renamed.get(label.parent or "", label.parent)
+        )
+
+    task = task.with_labels(tuple(map(under_new_name, task.labels)))
+    config.label_set, config.default_task = config.label_set.with_task(task), config.default_task
+    decision = config.decision(task_id)
+    thresholds = {renamed.get(tag, tag): threshold for tag, threshold in decision.thresholds.items()}
+    config.decisions[task.name] = replace(decision, thresholds=thresholds)
+    config.provenance.pop("scores", None)
+    return model

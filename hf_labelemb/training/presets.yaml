@@ -1,0 +1,87 @@
+# A preset is `settings`, overlaid by the entry of the chosen architecture. It cannot run an architecture it omits.
+
+fast:
+  default_architecture: leam
+  settings:
+    encoder_type: static
+    embedding_size: 128
+    bigram_size: 16
+    token_dropout: 0.1
+    logit_scale: 16
+    epochs: 5
+    min_steps: 300
+    batch_size: 64
+    learning_rate: 0.01
+    table_learning_rate: 0.05
+    name_weight: 0.1
+  architectures:
+    leam: {anchor_weight: 0.1}
+    mtle: {}
+    exam: {residual: true, aggregation_ratio: 0.25, learning_rate: 0.003}
+    mthia: {bigram_size: 0, recurrent_size: 32, batch_size: 32, learning_rate: 0.005, task_mixing: proportional}
+
+accurate:
+  default_architecture: mtle
+  settings:
+    encoder_type: transformer
+    epochs: 3
+    min_steps: 160
+    batch_size: 32
+    encoder_learning_rate: 0.0002
+    learning_rate: 0.001
+    weight_decay: 0.01
+    warmup_share: 0.1
+    max_grad_norm: 1.0
+    name_weight: 0.3
+  architectures:
+    mtle: {}
+    leam: {anchor_weight: 0.1}
+    exam: {residual: true, aggregation_ratio: 0.25}
+    laco: {head: cosine}
+    mthia: {recurrent_size: 64}
+
+paper:
+  default_architecture: leam
+  settings:
+    schedule: constant
+    learning_rate: 0.001
+    refit: false
+    validation_share: 0.1
+  architectures:
+    leam:
+      embedding_size: 300
+      phrase_radius: 27
+      head: mlp
+      window: 305
+      batch_size: 100
+      epochs: 20
+    exam:
+      encoder: random
+      encoder_type: region
+      window: 256
+      batch_size: 16
+      learning_rate: 0.0001
+      epochs: 20
+    mtle:
+      encoder_type: bilstm
+      embedding_size: 300
+      matcher: mlp
+      task_mixing: uniform
+      epochs: 10
+    laco:
+      encoder: google-bert/bert-base-cased
+      encoder_type: transformer
+      freeze_word_embeddings: false
+      window: 318
+      encoder_learning_rate: 0.00005
+      learning_rate: 0.00005
+      weight_decay: 0.01
+      warmup_share: 0.1
+      schedule: linear
+      max_grad_norm: 1.0
+      epochs: 100
+    mthia:
+      embedding_size: 200
+      task_mixing: uniform
+      epochs: 10
+      task_epochs: 1

@@ -1,0 +1,161 @@
+"""Every training setting, and how presets, files and overrides combine into one resolved set."""
+
+import difflib
+from dataclasses import fields
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, Literal
+
+import yaml
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, TypeAdapter, ValidationError
+
+from hf_labelemb.data.sampler import Mixing
+from hf_labelemb.models.configuration import EncoderConfig
+from hf_labelemb.models.errors import InputError, quoted
+from hf_labelemb.models.registry import architecture
+
+PRESETS = ("auto", "fast", "accurate", "paper")
+RANDOM_ENCODER = "random"
+ACCURATE_BYTES = 800_000  # of labelled text; `accurate` trains on this much in a few minutes on two cores
+
+
+class Settings(BaseModel):
+    """docs/settings.md describes each one. `model` holds those that are fields of the architecture's config."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    preset: str
+    architecture: str
+    seed: int = Field(0, ge=0, lt=2**32)
+
+    encoder: str | None = None
+    encoder_layers: PositiveInt | None = None
+    freeze_word_embeddings: bool = True
+    encoder_dropout: float | None = Field(None, ge=0, lt=1)
+    min_word_rows: int = Field(5, ge=3)
+    name_weight: float = Field(0.5, ge=0, le=1)
+
+    epochs: int = Field(3, ge=0)
+    min_steps: int = Field(0, ge=0)
+    batch_size: PositiveInt = 32
+    gradient_accumulation_steps: PositiveInt = 1
+    learning_rate: PositiveFloat = 1e-3
+    encoder_learning_rate: PositiveFloat = 2e-4
+    table_learning_rate: PositiveFloat | None = None
+    weight_decay: float = Field(0.0, ge=0)
+    schedule: Literal["linear", "constant"] = "linear"
+    warmup_share: float = Field(0.0, ge=0, lt=1)
+    max_grad_norm: float = Field(0.0, ge=0)
+    precision: Literal["auto", "float32", "bf16"] = "auto"
+    class_balance: float = Field(0.0, ge=0, le=1)
+    checkpoint_steps: PositiveInt | None = None
+
+    task_mixing: Mixing = "proportional"
+    mixing_temperature: PositiveFloat = 2.0
+    task_weights: dict[str, PositiveFloat] = {}
+    task_epochs: int = Field(0, ge=0)
+
+    validation_share: float = Field(0.05, ge=0, le=0.5)
+    refit: bool | None = None
+    target_precision: float | None = Field(None, gt=0, lt=1)
+    out_of_scope_label: str | None = None
+    min_tags: int = Field(0, ge=0)
+
+    model: dict[str, Any] = {}
+
+    def flat(self) -> dict[str, Any]:
+        """In the form that `resolve`, `--config` and `settings=` take."""
+        return self.model_dump(exclude={"model"}) | self.model
+
+    @property
+    def fine_tunes(self) -> bool:
+        return self.model.get("encoder_type") == "transformer"
+
+
+@cache
+def _presets() -> dict[str, Any]:
+    return yaml.safe_load((files(__package__) / "presets.yaml").read_text("utf-8"))
+
+
+def presets_for(architecture_name: str) -> list[str]:
+    return [preset for preset, recipe in _presets().items() if architecture_name in recipe["architectures"]]
+
+
+def automatic_preset(architecture_name: str | None, text_bytes: int) -> str:
+    suited = architecture(architecture_name).preset if architecture_name else None
+    return suited or ("accurate" if text_bytes <= ACCURATE_BYTES else "fast")
+
+
+def resolve(given: dict[str, Any], text_bytes: int = 0) -> Settings:
+    """Lay `given` over its preset, and check every key and value. `text_bytes` decides the `auto` preset."""
+    preset, name = given.get("preset") or "auto", given.get("architecture")
+    if preset not in PRESETS:
+        raise InputError(f"There is no preset {preset!r}. Choose from {quoted(PRESETS)}.")
+    preset = automatic_preset(name, text_bytes) if preset == "auto" else preset
+    recipe = _presets()[preset]
+    entry = architecture(name or recipe["default_architecture"])
+    if entry.name not in recipe["architectures"]:
+        raise InputError(
+            f"{entry.title} cannot run under the preset {preset!r}. Use {quoted(presets_for(entry.name))}."
+        )
+    values = recipe["settings"] | recipe["architectures"][entry.name] | given
+    return checked(values | {"preset": preset, "architecture": entry.name}, entry.config_class)
+
+
+def checked(values: dict[str, Any], config_class: type[EncoderConfig], schema: type[Settings] = Settings) -> Settings:
+    model_types = {entry.name: entry.type for entry in fields(config_class) if entry.name in config_class.settings()}
+    known = [*(name for name in schema.model_fields if name != "model"), *model_types]
+    for key in values.keys() - known:
+        near = difflib.get_close_matches(str(key), known)
+        advice = f"Did you mean {quoted(near)}?" if near else "`labelemb list settings` shows them all."
+        raise InputError(f"{config_class.model_type} has no setting {key!r}. {advice}")
+    model = {key: _validated(key, model_types[key], value) for key, value in values.items() if key in model_types}
+    config_class(**model)  # refuses values out of bounds, and an encoder that the architecture cannot run on
+    try:
+        return schema(**{key: value for key, value in values.items() if key not in model}, model=model)
+    except ValidationError as error:
+        raise _bad_value(str(error.errors()[0]["loc"][0]), error) from None
+
+
+def _validated(key: str, annotation: Any, value: Any) -> Any:
+    try:
+        return TypeAdapter(annotation).validate_python(value)
+    except ValidationError as error:
+        raise _bad_value(key, error) from None
+
+
+def _bad_value(key: str, error: ValidationError) -> InputError:
+    problem = error.errors()[0]
+    return InputError(f"The setting {key} cannot be {problem['input']!r}. {problem['msg']}.")
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    """A YAML or JSON file of settings, or the folder of a model whose settings are to be repeated."""
+    if path.is_dir():
+        stored = EncoderConfig.get_config_dict(path)[0].get("provenance", {})
+        if "settings" not in stored:
+            raise InputError(f"{path} holds no model trained by hf_labelemb. Give a settings file or such a model.")
+        return stored["settings"]
+    values = _parsed(path.read_bytes(), str(path)) or {}
+    if not isinstance(values, dict):
+        raise InputError(f"{path} must hold lines such as `epochs: 5`.")
+    return values
+
+
+def parse_assignments(assignments: list[str]) -> dict[str, Any]:
+    """From `--set key=value`; values are YAML."""
+    values = {}
+    for assignment in assignments:
+        key, equals, value = assignment.partition("=")
+        if not equals:
+            raise InputError(f"--set takes KEY=VALUE, such as epochs=5, not {assignment!r}.")
+        values[key.strip().replace("-", "_")] = _parsed(value, f"--set {assignment}")
+    return values
+
+
+def _parsed(source: str | bytes, place: str) -> Any:
+    try:
+        return yaml.safe_load(source)
+    except yaml.YAMLError as error:
+        raise InputError(f"{place} is not valid YAML: {' '.join(str(error).split())}") from None

@@ -1,0 +1,173 @@
+"""The Trainer subclass: packed batches of one task, row-wise table updates, and metrics per task."""
+
+from collections import defaultdict
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils.data import DataLoader
+from transformers import EvalPrediction, Trainer
+
+from hf_labelemb.data.batches import TokenDataset
+from hf_labelemb.data.sampler import Mixing, MultiTaskBatchSampler
+from hf_labelemb.evaluation.assess import metrics_of, outcomes
+from hf_labelemb.evaluation.scores import headline
+from hf_labelemb.models.encoders import TokenTable
+from hf_labelemb.models.errors import InputError
+from hf_labelemb.training.optimizer import TableAwareAdamW
+
+
+class ZooTrainer(Trainer):
+    """What training any model of the zoo needs. Takes Trainer's arguments, and:
+
+    Args:
+        table_learning_rate: if given, token tables learn by row-wise Adagrad at this rate, which touches only the
+            rows in a batch. Otherwise AdamW updates them whole.
+        encoder_learning_rate: if given, the rate for a transformers encoder.
+    """
+
+    optimizer: Any
+
+    def __init__(
+        self,
+        *arguments: Any,
+        table_learning_rate: float | None = None,
+        encoder_learning_rate: float | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(*arguments, **options)
+        self.table_learning_rate, self.encoder_learning_rate = table_learning_rate, encoder_learning_rate
+        self._auxiliary_losses: dict[str, list[Tensor]] = defaultdict(list)
+
+    def _tables(self) -> list[TokenTable]:
+        tables = [module for module in self.model.modules() if isinstance(module, TokenTable)]
+        return tables if self.table_learning_rate else []
+
+    def train(self, *arguments: Any, **options: Any) -> Any:
+        # Sparse only while this trainer runs: AdamW, and so a stock Trainer, refuses sparse gradients.
+        for table in self._tables():
+            table.sparse = self.args.device.type == "cpu"
+        try:
+            return super().train(*arguments, **options)
+        finally:
+            for table in self._tables():
+                table.sparse = False
+
+    def create_optimizer(self, model: nn.Module | None = None) -> torch.optim.Optimizer:
+        if self.optimizer is None:
+            tables, groups = {table.weight for table in self._tables()}, defaultdict(list)
+            for name, parameter in self.model.named_parameters():
+                by_row = parameter in tables
+                rate = self.encoder_learning_rate if ".backbone." in name else None
+                rate = (self.table_learning_rate if by_row else rate) or self.args.learning_rate
+                if parameter.requires_grad:
+                    groups[rate, self.args.weight_decay * (parameter.ndim > 1), by_row].append(parameter)
+            self.optimizer = TableAwareAdamW(
+                [
+                    {"params": parameters, "lr": rate, "weight_decay": decay, "by_row": by_row}
+                    for (rate, decay, by_row), parameters in groups.items()
+                ],
+                betas=(self.args.adam_beta1, self.args.adam_beta2),
+                eps=self.args.adam_epsilon,
+                fused=True,
+            )
+        return self.optimizer
+
+    def _clip_grad_norm(self, model: nn.Module) -> Tensor | None:
+        # Sparse gradients have no norm, and Adagrad bounds their step anyway.
+        dense = [parameter for parameter in model.parameters() if not getattr(parameter.grad, "is_sparse", False)]
+        return self.accelerator.clip_grad_norm_(dense, self.args.max_grad_norm)
+
+    def _get_grad_norm(self, model: nn.Module, grad_norm: Tensor | None = None) -> Tensor | None:
+        return grad_norm
+
+    def floating_point_ops(self, inputs: dict[str, Any]) -> int:
+        return 0  # Trainer's estimate walks every parameter at every step
+
+    def compute_loss(self, model: nn.Module, inputs: Any, return_outputs: bool = False, **options: Any) -> Any:
+        loss, outputs = super().compute_loss(model, inputs, return_outputs=True, **options)
+        if not loss.isfinite():
+            raise InputError(
+                f"The loss became {loss.item()} at step {self.state.global_step}. Lower the learning rates."
+            )
+        for name, value in outputs.get("losses", {}).items():
+            self._auxiliary_losses[name].append(value.detach())
+        return (loss, outputs) if return_outputs else loss
+
+    def log(self, logs: dict[str, float], *arguments: Any) -> None:
+        if "loss" in logs:
+            logs |= {
+                f"{name}_loss": torch.stack(values).mean().item() for name, values in self._auxiliary_losses.items()
+            }
+            self._auxiliary_losses.clear()
+        super().log(logs, *arguments)
+
+    def batches(self, dataset: Any, sampler: MultiTaskBatchSampler) -> DataLoader:
+        """A loader for a dataset whose `__getitems__` returns whole batches, shared out among the processes."""
+        # With a generator of its own, starting an epoch leaves the random state that a resumed run restores alone.
+        loader = DataLoader(dataset, batch_sampler=sampler, collate_fn=dict, generator=torch.Generator())
+        self._sampler = sampler
+        return self.accelerator.prepare(loader)
+
+    def get_resumed_dataloader(self, dataloader: DataLoader, num_batches: int) -> DataLoader:
+        # Trainer's own `set_epoch` does not reach a sampler that is wrapped both to shard and to skip.
+        if sampler := getattr(self, "_sampler", None):
+            sampler.set_epoch(int(self.state.epoch))
+        return super().get_resumed_dataloader(dataloader, num_batches)
+
+    def report(self, metrics: dict[str, float], prefix: str) -> dict[str, float]:
+        """Log the result of an evaluation, and tell the callbacks."""
+        metrics = {f"{prefix}_{name}": value for name, value in metrics.items()}
+        self.log(metrics)
+        self.control: Any = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
+        return metrics
+
+
+class LabelEmbeddingTrainer(ZooTrainer):
+    """Trains any classifier of the zoo. Datasets hold `input_ids`, `labels` and, for several tasks, `task_ids`.
+
+    Takes the arguments of `ZooTrainer`, and `task_mixing` and `mixing_temperature` for `MultiTaskBatchSampler`.
+    """
+
+    def __init__(
+        self, *arguments: Any, task_mixing: Mixing = "proportional", mixing_temperature: float = 2.0, **options: Any
+    ) -> None:
+        super().__init__(*arguments, **options)
+        self.task_mixing, self.mixing_temperature = task_mixing, mixing_temperature
+        self.args._n_gpu = min(self.args.n_gpu, 1)  # DataParallel cannot split a packed batch; use accelerate launch
+
+    def _packed(self, dataset: Any) -> TokenDataset:
+        return dataset if isinstance(dataset, TokenDataset) else TokenDataset.from_features(dataset, self.model.config)
+
+    def get_train_dataloader(self) -> DataLoader:
+        dataset = self._packed(self.train_dataset)
+        lengths = dataset.tokens.lengths[dataset.rows].numpy() if self.model.pads else None
+        sampler = MultiTaskBatchSampler(
+            dataset.task_ids.numpy(),
+            self._train_batch_size,
+            self.task_mixing,
+            self.mixing_temperature,
+            lengths,
+            self.args.seed,
+        )
+        return self.batches(dataset, sampler)
+
+    @torch.no_grad()
+    def evaluate(
+        self, eval_dataset: Any = None, ignore_keys: Any = None, metric_key_prefix: str = "eval"
+    ) -> dict[str, float]:
+        """The mean over tasks of each metric, and with several tasks each one's own as `eval_<task>_<metric>`."""
+        dataset, model = self.eval_dataset if eval_dataset is None else eval_dataset, self.model.eval()
+        if isinstance(dataset, dict | str):
+            return super().evaluate(eval_dataset, ignore_keys, metric_key_prefix)
+        found = outcomes(model, self._packed(dataset), rough=self.args.bf16)
+        summary, losses = metrics_of(found, ranking=False), []
+        metrics = headline(summary)
+        for task_id, outcome in found.items():
+            logits, lead = outcome.scores.logits, f"{outcome.task.name}_" if len(found) > 1 else ""
+            losses.append(model.main_loss(logits, outcome.targets.to(logits.device), task_id).item())
+            own = headline(summary["tasks"][outcome.task.name])
+            if self.compute_metrics:
+                own |= self.compute_metrics(EvalPrediction(logits.cpu().numpy(), outcome.targets.numpy()))
+            metrics |= {lead + name: value for name, value in own.items()}
+        return self.report({"loss": sum(losses) / len(losses)} | metrics, metric_key_prefix)

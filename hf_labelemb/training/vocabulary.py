@@ -1,0 +1,61 @@
+"""Tokenizers: adapted from a pretrained model, or made from a list of words."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
+from transformers import PreTrainedTokenizerFast
+
+from hf_labelemb.models.errors import InputError
+
+PAD, UNKNOWN = "[PAD]", "[UNK]"
+_MAX_WORDS = 100_000
+_SAMPLED_ROWS = 200_000
+
+
+def without_markers(backend: Tokenizer, pad_token: str, unk_token: str | None) -> Any:
+    """A tokenizer that never adds special tokens or truncates: models cut windows and add markers themselves."""
+    backend.post_processor = processors.TemplateProcessing(single="$A", pair="$A $B:1")
+    backend.no_truncation()
+    backend.no_padding()
+    return PreTrainedTokenizerFast(
+        tokenizer_object=backend,
+        pad_token=pad_token,
+        unk_token=unk_token,
+        model_input_names=["input_ids", "attention_mask"],
+    )
+
+
+def _backend(words: Iterable[str], lowercase: bool) -> Tokenizer:
+    vocabulary = {word: number for number, word in enumerate(dict.fromkeys([PAD, UNKNOWN, *words]))}
+    backend = Tokenizer(models.WordPiece(vocabulary, unk_token=UNKNOWN))
+    backend.normalizer = normalizers.BertNormalizer(lowercase=lowercase)
+    backend.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+    return backend
+
+
+def word_tokenizer(words: Iterable[str], lowercase: bool = True) -> Any:
+    return without_markers(_backend(words, lowercase), PAD, UNKNOWN)
+
+
+def learn_tokenizer(texts: list[str], min_rows: int) -> Any:
+    """Keep the words that `min_rows` different texts share, and spell the rest out in characters that as many do.
+
+    The vocabulary is published with the model, so nothing that holds a digit or an `@` enters it.
+    """
+    backend, word_rows, character_rows = _backend([], lowercase=True), Counter[str](), Counter[str]()
+    distinct = list(dict.fromkeys(texts))
+    for text in distinct[:: len(distinct) // _SAMPLED_ROWS + 1]:
+        # Splitting at punctuation first would let the parts of an address through.
+        kept = " ".join(chunk for chunk in backend.normalizer.normalize_str(text).split() if "@" not in chunk)
+        word_rows.update({word for word, _ in backend.pre_tokenizer.pre_tokenize_str(kept)})
+        character_rows.update(set(kept) - {" "})
+
+    def shared(rows: Counter[str]) -> list[str]:
+        safe = (word for word, count in rows.items() if count >= min_rows and not any(map(str.isdigit, word)))
+        return sorted(safe, key=lambda word: (-rows[word], word))[:_MAX_WORDS]
+
+    if not (characters := shared(character_rows)):
+        raise InputError("There is too little text to learn a vocabulary from. Use a pretrained encoder.")
+    return word_tokenizer([*shared(word_rows), *characters, *(f"##{character}" for character in characters)])
