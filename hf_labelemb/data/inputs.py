@@ -1,0 +1,187 @@
+"""From Python objects to texts and labelled rows."""
+
+import logging
+import sys
+from collections.abc import Iterable, Mapping, Set
+from typing import Any
+
+import numpy as np
+
+from hf_labelemb.data.examples import Examples, Target
+from hf_labelemb.data.tags import refuse_multi_hot_lists
+from hf_labelemb.data.targets import conform, known_task, lone_task_name, rows_by_task
+from hf_labelemb.data.texts import checked_texts, label_name
+from hf_labelemb.models.errors import InputError
+from hf_labelemb.models.label_set import LabelSet, Task, ValueType
+
+logger = logging.getLogger(__name__)
+
+_where = "row {}".format
+_SCALARS = (str, int, float, bool)
+
+
+def as_texts(texts: Any) -> list[str]:
+    """A list of strings from any sequence of them, in its own order, or from one string. None and NaN are empty."""
+    values = [texts] if isinstance(texts, str) else _as_list(texts, "texts")
+    try:
+        return checked_texts(values, _where)
+    except TypeError:
+        return checked_texts([_as_text(value, row) for row, value in enumerate(values)], _where)
+
+
+def as_examples(
+    texts: Any, labels: Any, tasks: Any = None, groups: Any = None, label_set: LabelSet | None = None
+) -> Examples:
+    """Pair texts with their labels.
+
+    Args:
+        texts: As for `as_texts`.
+        labels: For each text a name, number or bool, or a list or set of them for tags; None, NaN and "" mean "not
+            labelled". A list always names tags, so `[0, 1]` is the tags 0 and 1; only a 2-D array is read as 0/1
+            flags, with column k as tag k. A dict or DataFrame of such columns gives several tasks.
+        tasks: The task of each text, or one name for all.
+        groups: For each text a value; texts that share one stay on one side of a split.
+        label_set: The model that the rows are meant for, if there is one.
+    """
+    examples = Examples(as_texts(texts), {})
+    count = len(examples.texts)
+    if isinstance(labels, Mapping) or hasattr(labels, "columns"):
+        if tasks is not None:
+            raise InputError("The columns of `labels` already name the tasks. Leave out `tasks`, or pass one column.")
+        given = {label_name(name): labels[name] for name in getattr(labels, "column_names", labels)}
+        if len(given) == 1 and label_set and len(label_set.tasks) == 1:
+            given = {lone_task_name(label_set): next(iter(given.values()))}
+    else:
+        given = {label_name(tasks) if isinstance(tasks, str) else lone_task_name(label_set): labels}
+    columns = {name: _label_values(column, count, known_task(label_set, name)) for name, column in given.items()}
+
+    if tasks is not None and not isinstance(tasks, str):
+        (values,) = columns.values()
+        labelled = [None if _is_missing(value) else value for value in values]
+        for name, rows in rows_by_task(_names(tasks, "tasks", count), labelled, _where).items():
+            examples.targets[name], examples.value_types[name] = _targets(values, rows)
+    else:
+        for name, values in columns.items():
+            examples.targets[name], examples.value_types[name] = _targets(values, range(count))
+    if groups is not None:
+        examples.groups = _names(groups, "groups", count)
+    return conform(examples, label_set) if label_set else examples
+
+
+def _as_list(values: Any, role: str, count: int | None = None) -> list[Any]:
+    if type(values) is not list:
+        shape: tuple[int, ...] = getattr(values, "shape", ())
+        if len(shape) == 2 and shape[1] == 1 and not hasattr(values, "column_names"):
+            values = np.asarray(values)[:, 0]
+        elif len(shape) > 1 or isinstance(values, str | bytes | Mapping | Set) or not isinstance(values, Iterable):
+            raise InputError(
+                f"`{role}` must be a list, an array or one column, with a value for each row; "
+                f"got {type(values).__name__}{f' of shape {tuple(shape)}' if shape else ''}."
+            )
+        if hasattr(values, "to_pylist"):
+            values = values.to_pylist()
+        elif hasattr(values, "tolist"):
+            values = values.tolist()
+        else:  # a datasets column is slow to iterate and quick to slice
+            values = list(values[:] if type(values).__module__.startswith("datasets.") else values)
+    if count is not None and len(values) != count:
+        raise InputError(f"There are {count:,} texts but {len(values):,} {role}. Give one for each text.")
+    return values
+
+
+def _is_missing(value: object) -> bool:
+    if isinstance(value, float | np.floating):
+        return bool(value != value)
+    pandas = sys.modules.get("pandas")
+    return value is None or (pandas is not None and (value is pandas.NA or value is pandas.NaT))
+
+
+def _as_text(value: object, row: int) -> str:
+    if isinstance(value, str):
+        return value
+    if _is_missing(value):
+        return ""
+    raise InputError(f"{_where(row)}: the text is {value!r:.80}, of type {type(value).__name__}. Pass strings.")
+
+
+def _names(values: Any, role: str, count: int) -> list[str]:
+    return ["" if _is_missing(value) else label_name(value) for value in _as_list(values, role, count)]
+
+
+def _label_values(labels: Any, count: int, task: Task | None) -> list[Any]:
+    """Each row's label or list of tags, as plain Python values."""
+    labels = labels.toarray() if hasattr(labels, "toarray") else labels
+    shape: tuple[int, ...] = getattr(labels, "shape", ())
+    if len(shape) == 2 and shape[1] > 1:
+        labels = _flagged_tags(np.asarray(labels), task)
+    values = _as_list(labels, "labels", count)
+    return [value if type(value) in _SCALARS else _plain(value, row) for row, value in enumerate(values)]
+
+
+def _plain(value: Any, row: int, inside_list: bool = False) -> Any:
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if _is_missing(value):
+        return None
+    if isinstance(value, list | tuple | Set) and not inside_list:
+        tags = [tag if type(tag) in _SCALARS else _plain(tag, row, inside_list=True) for tag in value]
+        return sorted(tags, key=str) if isinstance(value, Set) else tags
+    if isinstance(value, _SCALARS):
+        return getattr(value, "value", value)  # an enum's member stands for its value
+    raise InputError(
+        f"{_where(row)}: the label is {value!r:.80}, of type {type(value).__name__}. "
+        "Pass a name, a number or a bool, or a list of them."
+    )
+
+
+def _flagged_tags(flags: np.ndarray, task: Task | None) -> list[list[Any]]:
+    if flags.dtype.kind in "US":
+        return flags.tolist()
+    if len(wrong := np.argwhere((flags != 0) & (flags != 1))):
+        row, column = wrong[0]
+        raise InputError(
+            f"{_where(row)}: a 2-D array of labels holds only 0 and 1, but column {column} is {flags[row, column]}. "
+            "Pass lists of tag ids with `.tolist()`, or a dict of columns for several tasks."
+        )
+    tags: list[Any] = list(range(flags.shape[1]))
+    if task and len(task.labels) == len(tags):
+        tags = task.values
+    elif task is None and len(unused := np.flatnonzero(~flags.any(axis=0))):
+        logger.warning("No row has a 1 in column(s) %s of the labels, so those tags are left out.", unused.tolist())
+    return [[tags[column] for column in np.flatnonzero(row)] for row in flags]
+
+
+def _targets(values: list[Any], rows: Iterable[int]) -> tuple[list[Target], ValueType]:
+    """The targets of one task, to which `rows` belong."""
+    own: list[Any] = [None] * len(values)
+    for row in rows:
+        own[row] = values[row]
+    has_tags = list in set(map(type, own))
+    if has_tags:
+        remedy = "Pass 0/1 flags as a 2-D NumPy array, or list the tags of each row."
+        refuse_multi_hot_lists([value if type(value) is list else None for value in own], _where, remedy)
+        scalars = [tag for value in own for tag in (value if type(value) is list else [value])]
+    else:
+        scalars = own
+
+    distinct = set(zip(map(type, scalars), scalars, strict=True))  # with the type, since 1 == 1.0 == True
+    present = {(kind, value) for kind, value in distinct if not _is_missing(value) and label_name(value)}
+    value_type = _value_type(present, has_nan=any(value != value for _, value in distinct))
+    convert = {"str": str, "int": int, "float": float, "bool": bool}[value_type]
+    names = {(kind, value): label_name(convert(value)) for kind, value in present}
+
+    def target(value: Any) -> Target:
+        if type(value) is list:
+            return list(dict.fromkeys(name for tag in value if (name := names.get((type(tag), tag)))))
+        name = names.get((type(value), value))
+        return [name] if name and has_tags else name
+
+    return list(map(target, own)), value_type
+
+
+def _value_type(present: set[tuple[type, Any]], has_nan: bool) -> ValueType:
+    kinds = {kind for kind, _ in present}
+    if not kinds or str in kinds:
+        return "str"
+    if float in kinds:  # pandas turns a column of ints into floats to make room for NaN
+        return "int" if has_nan and all(float(value).is_integer() for _, value in present) else "float"
+    return "int" if int in kinds else "bool"
