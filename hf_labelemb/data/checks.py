@@ -2,6 +2,7 @@
 
 import difflib
 import logging
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -26,6 +27,8 @@ def build_label_set(examples: Examples, described: Sequence[tuple[str | None, La
     """The labels that the rows use, sorted by value. A label described without a task applies to every task."""
     if not examples.texts or not examples.targets:
         raise InputError("There are no labelled rows to learn from. Give at least one text for each of two labels.")
+    if not any(map(str.strip, examples.texts)):
+        raise InputError(f"No row, from {examples.where(0)} on, has a text. Check --text-column.")
     descriptions = {(task, label_name(label.name)): label for task, label in described}
     label_set = LabelSet(tuple(_build_task(examples, name, descriptions) for name in examples.targets))
     _report_blanks(examples)
@@ -78,7 +81,7 @@ def _build_task(examples: Examples, name: str, descriptions: dict[tuple[str | No
     _check_label_count(examples, name, counts, multi_label)
     if not any(described.values()):
         _refuse_ids(examples, name, counts)
-    _report_case_differences(examples, name, counts)
+    _report_near_twins(examples, name, counts)
 
     names = sorted(counts, key={"int": int, "float": float}.get(value_type, str))
     labels = tuple(replace(described[label] or Label(label), name=label) for label in names)
@@ -118,20 +121,21 @@ def _refuse_ids(examples: Examples, name: str, counts: Counter[str]) -> None:
         )
 
 
-def _report_case_differences(examples: Examples, name: str, counts: Counter[str]) -> None:
+def _report_near_twins(examples: Examples, name: str, counts: Counter[str]) -> None:
     spellings: dict[str, list[str]] = {}
     for label, _ in counts.most_common():
-        spellings.setdefault(label.casefold(), []).append(label)
+        spellings.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip("."), []).append(label)
     clashes = [labels for labels in spellings.values() if len(labels) > 1]
     for labels in clashes[:5]:
         logger.warning(
-            "The labels %s%s differ only in case and are kept apart (see %s). Spell them alike if they are one label.",
+            "The labels %s%s differ only in %s and are kept apart (see %s). Spell them alike if they are one label.",
             quoted(labels),
             _of_task(examples, name),
+            "case" if len({label.casefold() for label in labels}) == 1 else "how they are typed",
             _first_place(examples, name, labels[-1]),
         )
     if clashes[5:]:
-        logger.warning("%d more sets of labels differ only in case.", len(clashes[5:]))
+        logger.warning("%d more sets of labels differ only in case or in how they are typed.", len(clashes[5:]))
 
 
 def _report_blanks(examples: Examples) -> None:

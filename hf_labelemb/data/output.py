@@ -16,7 +16,7 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 from pydantic_core import to_json
 
-from hf_labelemb.data.formats.base import Table, column_key, json_value, text_column
+from hf_labelemb.data.formats.base import Table, column_key, json_value
 from hf_labelemb.data.formats.json_rows import JsonTable
 from hf_labelemb.data.tables import unpacked_name
 from hf_labelemb.models.errors import InputError, quoted
@@ -112,6 +112,9 @@ def _fitted(table: Table, values: pa.Table, schema: pa.Schema) -> pa.Table:
         raise InputError(f"{table.where(0)} or a later one has keys that the first rows lack: {quoted(new)}. {remedy}")
     columns = [values[name] if name in values.column_names else pa.nulls(len(values)) for name in schema.names]
     try:
+        # A cast alone would silently drop the new keys of a nested object.
+        if not pa.unify_schemas([schema, values.schema], promote_options="permissive").equals(schema):
+            raise pa.ArrowInvalid("wider than that of the first rows")
         return pa.table(columns, names=schema.names).cast(schema)
     except pa.ArrowException as error:
         raise InputError(f"{table.where(0)} or a later one holds another type of value ({error}). {remedy}") from error
@@ -165,25 +168,32 @@ def _write_parquet(chunks: Chunks, file: Any) -> int:
     return row_count
 
 
-def _json_cells(column: pa.Array | pa.ChunkedArray) -> list[bytes]:
+def _json_cells(column: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    """Each value as JSON, in bytes."""
     if column.type == pa.float32():  # as 0.9, where Python's wider float would print 0.8999999761581421
-        column = text_column(pc.if_else(pc.is_finite(column), column, None))
-        return [cell or b"null" for cell in column.cast(pa.binary()).to_pylist()]
-    return list(map(to_json if column.type == pa.string() else json_value, column.to_pylist()))
+        column = pc.if_else(pc.is_finite(column), column, None)
+    elif column.type == pa.string():  # one call for the whole column, which then has a value on each line
+        return pa.array(to_json(column.to_pylist(), indent=0)[2:-2].split(b",\n"), pa.binary())
+    elif not (pa.types.is_integer(column.type) or pa.types.is_boolean(column.type)):
+        return pa.array(map(json_value, column.to_pylist()), pa.binary())
+    return column.cast(pa.string()).fill_null("null").cast(pa.binary())
 
 
 def _write_json_lines(chunks: Chunks, file: Any) -> int:
     row_count = 0
     for table, added in chunks:
-        columns = added if isinstance(table, JsonTable) else _own_columns(table) | added
-        members = b", ".join(to_json(name).replace(b"%", b"%%") + b": %b" for name in columns)
-        cells = [_json_cells(column) for column in columns.values()]
+        if not len(table):
+            continue
         if isinstance(table, JsonTable):  # the row's own text is kept, so its keys and numbers stay as written
-            rows = zip(table.lines, table.records, strict=True)
-            openings = [f"{line[:-1]}, " if record and added else line[:-1] for line, record in rows]
-            cells.insert(0, list(map(str.encode, openings)))
-        template = (b"%b" if isinstance(table, JsonTable) else b"{") + members + b"}\n"
-        file.write(b"".join(map(template.__mod__, zip(*cells, strict=True))))
+            columns = added
+            pieces = [pc.binary_slice(pa.array(table.lines, pa.binary()), 0, -1)]
+            comma = pc.if_else(np.fromiter(map(bool, table.records), bool), b", ", b"")
+        else:
+            columns, pieces, comma = _own_columns(table) | added, [b"{"], b""
+        for name, column in columns.items():
+            pieces += [comma, to_json(name) + b": ", _json_cells(column)]
+            comma = b", "
+        file.write(b"".join(pc.binary_join_element_wise(*pieces, b"}\n", b"").to_pylist()))
         row_count += len(table)
     return row_count
 

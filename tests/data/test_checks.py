@@ -60,6 +60,17 @@ def test_case_differences_and_blanks_are_reported(caplog):
     assert "1 of 5 rows have no text" in caplog.text
 
 
+@pytest.mark.parametrize("twin", ["low.", "ｌｏｗ"])
+def test_a_label_typed_another_way_is_reported(caplog, twin):
+    build_label_set(rows(["low", "low", twin]))
+    assert f"'low', {twin!r} differ only in how they are typed" in caplog.text
+
+
+def test_rows_without_any_text_are_refused():
+    with pytest.raises(InputError, match=r"has a text\. Check --text-column"):
+        build_label_set(as_examples(["", " "], ["a", "b"]))
+
+
 def test_unknown_labels_and_tasks():
     label_set = build_label_set(rows([["billing"], ["tech"]]))
     check_known(rows([["tech"], [], None]), label_set)

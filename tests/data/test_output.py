@@ -93,6 +93,15 @@ def test_json_keys_that_come_and_go(write, tmp_path, monkeypatch):
         write_tables(predicted(write("in.jsonl", "".join(reversed(lines)))), tmp_path / "out.csv")
 
 
+def test_nested_json_is_never_trimmed_to_fit_parquet(write, tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "BLOCK_CHARACTERS", 4)
+    lines = ['{"m": {"a": 1, "b": 2}, "e": {}}\n', '{"m": {"a": 3}, "e": {}}\n']
+    write_tables(predicted(write("in.jsonl", "".join(lines))), tmp_path / "out.parquet")
+    assert pq.read_table(tmp_path / "out.parquet")["m"].to_pylist() == [{"a": 1, "b": 2}, {"a": 3, "b": None}]
+    with pytest.raises(InputError, match=r"row 2.*another type.*\.jsonl"):
+        write_tables(predicted(write("in.jsonl", "".join(reversed(lines)))), tmp_path / "out.parquet")
+
+
 @pytest.mark.parametrize("name", ["out.csv", "out.parquet"])
 def test_an_interruption_leaves_the_old_file(write, tmp_path, name):
     source, out = write("in.csv", SOURCE), write(name, "old")

@@ -23,7 +23,7 @@ from hf_labelemb.models.errors import InputError
 logger = logging.getLogger(__name__)
 
 STANDARD_INPUT = "-"
-BLOCK_CHARACTERS = 4_000_000
+BLOCK_CHARACTERS = 1_000_000  # small enough to stay in the processor's cache
 _SAMPLE_BYTES = 4_000_000
 
 
@@ -90,7 +90,7 @@ class TextFile:
         return first_bytes(self.file, 256_000).decode(self.encoding, errors="replace").lstrip("\ufeff")
 
     def blocks(self, whole_lines: bool = True) -> Iterator[str]:
-        """The whole text, a few megabytes at a time, with its line ends as they are."""
+        """The whole text, a block at a time, with its line ends as they are."""
         try:
             with self._decoded("strict") as text:
                 while block := text.read(BLOCK_CHARACTERS):

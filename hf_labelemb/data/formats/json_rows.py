@@ -70,9 +70,10 @@ class JsonTable(Table):
 
     def _typed_column(self, name: str) -> pa.Array:
         try:
-            return pa.array([record.get(name) for record in self._typed_records])
+            column = pa.array([record.get(name) for record in self._typed_records])
         except (pa.ArrowException, UnicodeError, OverflowError):  # no one type holds them all
             return self._text_column(name)
+        return self._text_column(name) if "struct<>" in str(column.type) else column  # Parquet has no empty object
 
 
 def _text(value: object) -> str:
