@@ -5,15 +5,18 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
+from packaging.version import Version
 from safetensors import SafetensorError
 from transformers import AutoModel, PreTrainedTokenizerFast
 from transformers.dynamic_module_utils import custom_object_save
 
+from hf_labelemb.hub.card import DECISION_TASK, model_card
 from hf_labelemb.inference.predictor import Predictor
 from hf_labelemb.models.base import LabelEmbeddingModel, ZooModel
 from hf_labelemb.models.configuration import EncoderConfig
@@ -66,24 +69,42 @@ def staged(folder: Path) -> Iterator[Path]:
                 old.rename(folder)
 
 
-def write_files(model: ZooModel, tokenizer: Any, folder: Path) -> None:
-    """Everything that makes `folder` a complete Hub repository."""
-    if isinstance(model, LabelEmbeddingModel):
-        from hf_labelemb.models.pipelines import LabelEmbeddingZeroShotPipeline as ZeroShot
+def requirements() -> str:
+    """What a saved model's code needs: the present releases of torch and transformers, or compatible later ones."""
+    versions = {library.__name__: Version(library.__version__) for library in (torch, transformers)}
+    return "".join(f"{name}~={version.major}.{version.minor}\n" for name, version in versions.items())
 
-        custom_object_save(ZeroShot, folder)
+
+def copy_script(name: str, folder: Path) -> None:
+    """Copy one of this package's files that run without the package."""
+    (folder / name).write_bytes((files(__package__) / name).read_bytes())
+
+
+def write_files(model: ZooModel, tokenizer: Any, folder: Path, model_id: str | None = None) -> None:
+    """Everything that makes `folder` a complete Hub repository. The card's snippets load `model_id`."""
+    if isinstance(model, LabelEmbeddingModel):
+        from hf_labelemb.models.pipelines import LabelEmbeddingPipeline, LabelEmbeddingZeroShotPipeline
+
+        custom_object_save(LabelEmbeddingPipeline, folder)
+        offered: dict[str, type] = {DECISION_TASK: LabelEmbeddingPipeline}
         if model.matches_by_cosine:
-            entry = {"impl": f"pipelines.{ZeroShot.__name__}", "pt": ["AutoModelForSequenceClassification"]}
-            model.config.custom_pipelines = {"zero-shot-classification": entry}
+            offered["zero-shot-classification"] = LabelEmbeddingZeroShotPipeline
+        model.config.custom_pipelines = {
+            task: {"impl": f"pipelines.{pipeline.__name__}", "pt": ["AutoModelForSequenceClassification"]}
+            for task, pipeline in offered.items()
+        }
+        copy_script("handler.py", folder)
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
+    model_card(model, tokenizer, model_id).save(folder / "README.md")
+    (folder / "requirements.txt").write_text(requirements(), "utf-8")
 
 
 @quiet_transformers()
-def save_folder(model: ZooModel, tokenizer: Any, folder: Path) -> None:
+def save_folder(model: ZooModel, tokenizer: Any, folder: Path, model_id: str | None = None) -> None:
     try:
         with staged(folder) as new:
-            write_files(model, tokenizer, new)
+            write_files(model, tokenizer, new, model_id)
     except SafetensorError as error:
         raise OSError(f"Cannot write the model to {folder}: {error}") from error
 

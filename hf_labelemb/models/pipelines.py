@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from transformers import Pipeline
 
 from .errors import InputError
-from .evidence import explain
+from .evidence import Explanation, explain
 from .label_set import Label
 from .label_vectors import TAG_COSINE, contrasted, meaning_vectors
 from .packed import Packed
@@ -29,24 +29,34 @@ class LabelEmbeddingPipeline(_TextPipeline):
     """Text classification with the model's thresholds and abstention.
 
     Each result has `label`, `labels`, `score` and `abstained`, as `TextClassifier.classify` gives them. Call it with
-    `task=` to choose a task, and with `evidence=True` to add `spans`.
+    `task=` to choose a task, with `evidence=True` to add `spans`, and with `scores=True` to add `scores`: each label's
+    probability, the best first.
     """
 
-    def _sanitize_parameters(self, task: str | None = None, evidence: bool | None = None) -> tuple[dict, dict, dict]:
-        return {}, _given(task=task), _given(task=task, evidence=evidence)
+    def explain(self, text: str, label: Any = None, task: str | None = None) -> Explanation:
+        return explain(self.model, self.tokenizer, text, label, self.model.config.task_id(task))
 
-    def _forward(self, inputs: dict[str, Any], task: str | None = None) -> dict[str, Any]:
+    def _sanitize_parameters(
+        self, task: str | None = None, evidence: bool | None = None, scores: bool | None = None
+    ) -> tuple[dict, dict, dict]:
+        return {}, _given(task=task, scores=scores), _given(task=task, evidence=evidence)
+
+    def _forward(self, inputs: dict[str, Any], task: str | None = None, scores: bool = False) -> dict[str, Any]:
         tokens = Packed.from_padded(inputs["input_ids"], inputs["attention_mask"])
-        answers = self.model.decide(tokens, self.model.config.task_id(task)).answers()
+        verdicts = self.model.decide(tokens, self.model.config.task_id(task))
+        answers = [asdict(answer) for answer in verdicts.answers()]
+        if scores:
+            for answer, row in zip(answers, verdicts.probabilities.tolist(), strict=True):
+                answer["scores"] = dict(sorted(zip(verdicts.task.values, row, strict=True), key=lambda pair: -pair[1]))
         texts = [inputs["text"]] if isinstance(inputs["text"], str) else inputs["text"]
-        return {"results": [[asdict(answer), text] for answer, text in zip(answers, texts, strict=True)]}
+        return {"results": [[answer, text] for answer, text in zip(answers, texts, strict=True)]}
 
     def postprocess(self, outputs: dict[str, Any], task: str | None = None, evidence: bool = False) -> dict[str, Any]:
         # One call gives a list of one result; unbatching gives the result itself.
         answer, text = outputs["results"][0] if len(outputs["results"]) == 1 else outputs["results"]
         if not evidence:
             return answer
-        found = explain(self.model, self.tokenizer, text, answer["label"], self.model.config.task_id(task))
+        found = self.explain(text, answer["label"], task)
         return answer | {"spans": [asdict(span) for span in found.spans]}
 
 

@@ -1,9 +1,12 @@
 """The Trainer subclass: packed batches of one task, row-wise table updates, and metrics per task."""
 
+import logging
 from collections import defaultdict
+from pathlib import Path
 from typing import Any
 
 import torch
+from huggingface_hub import CommitInfo
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
 from transformers import EvalPrediction, Trainer
@@ -12,9 +15,13 @@ from hf_labelemb.data.batches import TokenDataset
 from hf_labelemb.data.sampler import Mixing, MultiTaskBatchSampler
 from hf_labelemb.evaluation.assess import metrics_of, outcomes
 from hf_labelemb.evaluation.scores import headline
+from hf_labelemb.hub.details import describe
+from hf_labelemb.hub.publish import Destination, publish
 from hf_labelemb.models.encoders import TokenTable
 from hf_labelemb.models.errors import InputError
 from hf_labelemb.training.optimizer import TableAwareAdamW
+
+logger = logging.getLogger(__name__)
 
 
 class ZooTrainer(Trainer):
@@ -122,6 +129,52 @@ class ZooTrainer(Trainer):
         self.control: Any = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
         return metrics
 
+    def _destination(
+        self, token: str | None, private: bool | None, tag: str | None = None, branch: str | None = None
+    ) -> Destination:
+        repo_id = self.args.hub_model_id or Path(self.args.output_dir).absolute().name
+        private = self.args.hub_private_repo is not False if private is None else private
+        return Destination(repo_id, private, tag, token or self.args.hub_token, branch or self.args.hub_revision)
+
+    def init_hf_repo(self, token: str | None = None, private: bool | None = None) -> None:
+        if self.is_world_process_zero():
+            self.hub_model_id = self._destination(token, private).prepare()
+
+    def push_to_hub(
+        self,
+        commit_message: str | None = "End of training",
+        blocking: bool = True,
+        token: str | None = None,
+        revision: str | None = None,
+        private: bool | None = None,
+        tag: str | None = None,
+        **card: Any,
+    ) -> CommitInfo | None:
+        """Publish as `TextClassifier.push_to_hub` does, and not `output_dir` with its pickles. It always blocks."""
+        if not self.is_world_process_zero():
+            return None
+        if self.processing_class is None:
+            raise InputError("A published model needs its tokenizer. Give the trainer `processing_class=tokenizer`.")
+        destination, config = self._destination(token, private, tag, revision), self.model.config
+        describe(config, **card)
+        if self.state.global_step:  # what the model says of an earlier training no longer holds
+            for outdated in ("scores", "history", "training_rows"):
+                config.provenance.pop(outdated, None)
+        if scores := self.card_scores():
+            config.provenance["scores"] = scores
+        return publish(self.model, self.processing_class, destination, message=commit_message)
+
+    def card_scores(self) -> dict[str, Any]:
+        """The scores of the model as it is now, with their `source`; empty if there are no rows to score."""
+        return {}
+
+    def _push_from_checkpoint(self, checkpoint_folder: str) -> None:
+        if self.args.hub_strategy != "end":
+            try:
+                self.push_to_hub(f"Training in progress, step {self.state.global_step}")
+            except InputError as error:  # no reason to stop training
+                logger.warning(error)
+
 
 class LabelEmbeddingTrainer(ZooTrainer):
     """Trains any classifier of the zoo. Datasets hold `input_ids`, `labels` and, for several tasks, `task_ids`.
@@ -138,6 +191,14 @@ class LabelEmbeddingTrainer(ZooTrainer):
 
     def _packed(self, dataset: Any) -> TokenDataset:
         return dataset if isinstance(dataset, TokenDataset) else TokenDataset.from_features(dataset, self.model.config)
+
+    def card_scores(self) -> dict[str, Any]:
+        if self.eval_dataset is None or isinstance(self.eval_dataset, dict):
+            return {}
+        dataset, was_training = self._packed(self.eval_dataset), self.model.training
+        scores = metrics_of(outcomes(self.model.eval(), dataset))
+        self.model.train(was_training)
+        return scores | {"source": f"{len(dataset.rows.unique()):,} validation rows"}
 
     def get_train_dataloader(self) -> DataLoader:
         dataset = self._packed(self.train_dataset)

@@ -1,0 +1,66 @@
+"""`labelemb push`, `export` and `demo`: putting a model in front of other people."""
+
+import logging
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from hf_labelemb.cli import options
+from hf_labelemb.hub.details import describe
+from hf_labelemb.hub.folder import load_classifier, load_folder
+from hf_labelemb.hub.publish import Destination, publish
+from hf_labelemb.hub.space import GRADIO_VERSION, write_space
+from hf_labelemb.models.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+
+def push(
+    model: options.Model,
+    repo_id: Annotated[str, Argument(help="The repository, as org/name.", show_default=False)],
+    revision: options.Revision = None,
+    public: options.Public = False,
+    tag: options.HubTag = None,
+    license: options.License = None,
+    language: options.Languages = None,
+    dataset: options.Datasets = None,
+    widget: options.Widgets = None,
+    notes: options.Notes = None,
+) -> None:
+    """Publish a model on the Hub, with a new card. Other files in its folder are left out."""
+    destination = Destination(repo_id, not public, tag)
+    loaded, tokenizer = load_folder(model, revision)
+    details = {"license": license, "language": language, "datasets": dataset, "widget": widget, "notes": notes}
+    describe(loaded.config, **details)
+    as_saved = not (revision or any(details.values()))
+    print(publish(loaded, tokenizer, destination, model if as_saved else None).commit_url)
+
+
+def export(
+    model: options.Model,
+    space: Annotated[Path, Option(help="A new folder for a Gradio Space with the model.", show_default=False)],
+    revision: options.Revision = None,
+) -> None:
+    """Write the demo page and the model as a Space."""
+    write_space(load_classifier(model, revision), space)
+    logger.info(f"Wrote the Space to {space}.")
+
+
+def demo(
+    model: options.Model,
+    host: Annotated[str, Option(help="The address to listen on; by default only this machine's.")] = "127.0.0.1",
+    port: Annotated[int | None, Option(min=1, max=65535, help="By default the first free one from 7860.")] = None,
+    revision: options.Revision = None,
+) -> None:
+    """Serve a page for trying a model, with its scores and the words behind them."""
+    if not find_spec("gradio"):
+        raise InputError(f"The demo needs Gradio: pip install gradio=={GRADIO_VERSION}")
+    predictor = load_classifier(model, revision)
+
+    from hf_labelemb.hub.app import build_page  # Gradio takes seconds to import
+    from hf_labelemb.models.pipelines import LabelEmbeddingPipeline
+
+    classify = LabelEmbeddingPipeline(model=predictor.model, tokenizer=predictor.tokenizer)
+    build_page(classify).launch(server_name=host, server_port=port, share=False)

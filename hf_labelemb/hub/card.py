@@ -1,0 +1,134 @@
+"""The model card, made from the model alone, so that it cannot disagree with the weights beside it."""
+
+import inspect
+import re
+from typing import Any
+
+import yaml
+from huggingface_hub import EvalResult, ModelCard, ModelCardData
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from hf_labelemb.data.inputs import as_texts
+from hf_labelemb.evaluation.scores import headline
+from hf_labelemb.hub.details import details_of
+from hf_labelemb.inference.predictor import Predictor
+from hf_labelemb.models.base import LabelEmbeddingModel, ZooModel
+from hf_labelemb.models.configuration import EncoderConfig
+from hf_labelemb.models.registry import ARCHITECTURES
+from hf_labelemb.training.settings import RANDOM_ENCODER
+
+DECISION_TASK = "label-embedding"  # the name under which `pipeline` finds LabelEmbeddingPipeline in a saved model
+UNPUBLISHED = "path/to/model"  # in the snippets of a model that has no Hub id
+_WIDGET_LABELS = 5
+_LISTED_LABELS = 500
+# Whatever could start Markdown, HTML, mathematics or a link. An underscore inside a word starts nothing.
+_MARKUP = re.compile(r"[\\`*\[\]<>|&#~$@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.|^[-+=]")
+
+
+class _Dumper(yaml.SafeDumper):
+    """Also quotes `09` and `1e3`, which are text to PyYAML but numbers to a reader of YAML 1.2."""
+
+
+_Dumper.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+]?\.?\d"), list("-+.0123456789"))
+
+
+class _CardData(ModelCardData):
+    def to_yaml(self, line_break: Any = None, original_order: Any = None) -> str:
+        return yaml.dump(self.to_dict(), Dumper=_Dumper, sort_keys=False, allow_unicode=True).strip()
+
+
+def as_text(value: object) -> str:
+    """Markdown that shows `value` as it is, on one line."""
+    return _MARKUP.sub(r"\\\g<0>", " ".join(str(value).split()))
+
+
+_templates = Environment(
+    loader=PackageLoader(__package__, "templates"),
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    keep_trailing_newline=True,
+)
+_templates.filters |= {"text": as_text, "python": repr, "number": "{:,}".format, "score": "{:.3f}".format}
+
+
+def encoder_of(config: EncoderConfig) -> str | None:
+    """A Hub id, `random`, `local:NAME`, or None for a model that was put together by hand."""
+    return config.provenance.get("settings", {}).get("encoder")
+
+
+def has_learned_vocabulary(config: EncoderConfig) -> bool:
+    return encoder_of(config) == RANDOM_ENCODER
+
+
+def model_card(model: ZooModel, tokenizer: Any, model_id: str | None = None) -> ModelCard:
+    """The card of a classifier, or a plain one for any other model of the zoo. Its snippets load `model_id`."""
+    config, details, encoder = model.config, details_of(model.config), encoder_of(model.config)
+    classifies, entry = isinstance(model, LabelEmbeddingModel), ARCHITECTURES.get(config.model_type)
+    title = model_id.rpartition("/")[2] if model_id else type(model).__name__
+    scores = config.provenance.get("scores", {})
+    metrics = dict(sorted(headline(scores).items()))  # the order that they have after a reload
+    examples = _examples(model, tokenizer, details.widget) if isinstance(model, LabelEmbeddingModel) else []
+    results = _results(metrics, scores) if classifies else []
+    data = _CardData(
+        library_name="transformers",
+        pipeline_tag="text-classification" if classifies else None,
+        base_model=None if not encoder or encoder == RANDOM_ENCODER or encoder.startswith("local:") else encoder,
+        license=details.license or None,
+        language=details.language or None,
+        datasets=details.datasets or None,
+        tags=["hf_labelemb", config.model_type],
+        widget=[{"text": example["text"], "output": example["output"]} for example in examples] or None,
+        model_name=title if results else None,
+        eval_results=results or None,
+    )
+    body = _templates.get_template("classifier.md.jinja" if classifies else "model.md.jinja").render(
+        title=title,
+        model_id=model_id or UNPUBLISHED,
+        model=model,
+        config=config,
+        entry=entry,
+        method=entry.description if entry else inspect.getdoc(inspect.getmodule(model)) or "",
+        details=details,
+        base_model=data.base_model,
+        learned_vocabulary=has_learned_vocabulary(config),
+        scores=scores,
+        metrics=metrics,
+        examples=examples,
+        decision_task=DECISION_TASK,
+        listed_labels=_LISTED_LABELS,
+    )
+    card = ModelCard(f"---\n{{}}\n---\n\n{body}")
+    card.data = data
+    return card
+
+
+def _examples(model: LabelEmbeddingModel, tokenizer: Any, texts: list[str]) -> list[dict[str, Any]]:
+    """The model's answer to each widget text, and its best scores as the Hub shows them."""
+    if not texts:
+        return []
+    texts, was_training = as_texts(texts), model.training
+    parts = list(Predictor(model, tokenizer).verdicts(texts, model.config.task_id()))
+    model.train(was_training)
+    rows = [row for part in parts for row in zip(part.answers(), part.probabilities.tolist(), strict=True)]
+    examples = []
+    for text, (answer, probabilities) in zip(texts, rows, strict=True):
+        ranked = sorted(zip(parts[0].task.names, probabilities, strict=True), key=lambda pair: -pair[1])
+        output = [{"label": label, "score": round(score, 4)} for label, score in ranked[:_WIDGET_LABELS]]
+        examples.append({"text": text, "answer": answer, "output": output})
+    return examples
+
+
+def _results(metrics: dict[str, float], scores: dict[str, Any]) -> list[EvalResult]:
+    """`dataset` and `split` are known only where the rows came from the Hub."""
+    return [
+        EvalResult(
+            task_type="text-classification",
+            dataset_type=scores.get("dataset", "custom"),
+            dataset_name=scores["source"],
+            dataset_split=scores.get("split"),
+            metric_type=metric,
+            metric_value=round(value, 4),
+        )
+        for metric, value in metrics.items()
+    ]
