@@ -1,9 +1,11 @@
 """`labelemb evaluate`."""
 
 import json
+import logging
+from pathlib import Path
 from typing import Annotated
 
-from typer import Argument
+from typer import Argument, Option
 
 from hf_labelemb.cli import options
 from hf_labelemb.cli.display import print_scores
@@ -11,12 +13,16 @@ from hf_labelemb.data.columns import read_examples
 from hf_labelemb.data.tables import ReadOptions
 from hf_labelemb.evaluation.assess import assess
 from hf_labelemb.hub.folder import load_classifier
+from hf_labelemb.models.errors import InputError
+
+logger = logging.getLogger(__name__)
 
 
 def evaluate(
     model: options.Model,
     data: Annotated[list[str], Argument(help="Labelled files, or a Hub data set.", show_default=False)],
     as_json: options.AsJson = False,
+    report: Annotated[Path | None, Option(metavar="FILE.html", help="Also write a page of errors and plots.")] = None,
     revision: options.Revision = None,
     text_column: options.TextColumns = None,
     label_column: options.LabelColumns = None,
@@ -30,6 +36,8 @@ def evaluate(
     split: options.Split = None,
 ) -> None:
     """Score a model on labelled rows."""
+    if report and report.suffix.lower() not in (".html", ".htm"):  # also keeps it from overwriting the data
+        raise InputError(f"--report writes a web page, so {report} must end in .html.")
     predictor = load_classifier(model, revision)
     config = predictor.model.config
     columns = options.columns_over(
@@ -42,9 +50,15 @@ def evaluate(
     )
     reading = ReadOptions(encoding, delimiter, sheet, dataset_config, split)
     examples, _ = read_examples(data, columns, reading, config.label_set)
-    scores, _ = assess(predictor, examples)
+    scores, found = assess(predictor, examples)
     source = f"{len(examples.texts):,} rows of {', '.join(data)}"
     if as_json:
         print(json.dumps(scores | {"source": source}, indent=2))
     else:
         print_scores(scores, source)
+    if report:
+        from hf_labelemb.evaluation.report import report_page  # scikit-learn's t-SNE takes a second to import
+
+        report.parent.mkdir(parents=True, exist_ok=True)
+        report.write_text(report_page(predictor.model, examples, scores, found, model, source), "utf-8")
+        logger.info(f"Wrote the report to {report}.")
