@@ -6,6 +6,7 @@ from typer import Argument, Option
 
 from hf_labelemb.cli.display import print_table
 from hf_labelemb.models.registry import ARCHITECTURES, architecture
+from hf_labelemb.training.recipes import recipes
 from hf_labelemb.training.settings import presets_for, resolve
 
 
@@ -14,11 +15,13 @@ def list_choices(
     preset: Annotated[str | None, Option(help="Show this preset's settings.")] = None,
     name: Annotated[str | None, Option("--architecture", help="Show this architecture's settings.")] = None,
 ) -> None:
-    """Show the architectures, or the settings and their values."""
+    """Show the architectures and recipes, or the settings and their values."""
     if topic == "settings":
         settings = resolve({"preset": preset, "architecture": name})
         config_class = architecture(settings.architecture).config_class
-        defaults = {key: getattr(config_class, key) for key in config_class.settings()} | {"window": "from the data"}
+        defaults = {key: getattr(config_class, key) for key in config_class.settings()} | dict.fromkeys(
+            ("window", "logit_scale"), "from the data"
+        )
         rows = [(key, str(value)) for key, value in sorted((defaults | settings.flat()).items())]
         print_table(f"Settings of {settings.architecture} under {settings.preset}", ["setting", "value"], rows)
         return
@@ -27,3 +30,8 @@ def list_choices(
         for entry in ARCHITECTURES.values()
     ]
     print_table("Architectures", ["name", "use it for", "presets", "new labels"], entries)
+    zoo = [
+        (title, recipe.summary, recipe.settings["preset"], recipe.hub.id if recipe.hub else "give DATA")
+        for title, recipe in recipes().items()
+    ]
+    print_table("Recipes", ["name", "classifies", "preset", "data"], zoo)

@@ -1,0 +1,9 @@
+summary: news by topic
+hub: {id: fancyzhx/ag_news}
+settings: {architecture: leam, preset: fast}
+card:
+  language: en
+  widget:
+    - The home side scored twice in the last five minutes to win the cup final.
+    - Shares in the retailer fell after it cut its profit forecast for the year.
+    - Astronomers find water vapour around a distant planet with a new space telescope.
