@@ -75,15 +75,17 @@ class Svm:
     """TF-IDF with a linear SVM."""
 
     candidates: ClassVar = [
-        {"characters": characters, "cost": cost} for characters in (False, True) for cost in (0.3, 1.0)
+        {"word_pairs": pairs, "characters": characters, "cost": cost}
+        for pairs, characters in ((False, False), (True, False), (True, True))
+        for cost in (0.3, 1.0)
     ]
 
-    def __init__(self, seed: int, characters: bool = True, cost: float = 1.0) -> None:
+    def __init__(self, seed: int, word_pairs: bool = True, characters: bool = True, cost: float = 1.0) -> None:
         from sklearn.feature_extraction.text import TfidfVectorizer
         from sklearn.pipeline import make_union
         from sklearn.svm import LinearSVC
 
-        words = TfidfVectorizer(ngram_range=(1, 2 if characters else 1), sublinear_tf=True)
+        words = TfidfVectorizer(ngram_range=(1, 2 if word_pairs else 1), sublinear_tf=True)
         pieces = TfidfVectorizer(analyzer="char_wb", ngram_range=(1, 5), sublinear_tf=True, min_df=2)
         self.features, self.svm = (
             make_union(words, pieces) if characters else words,

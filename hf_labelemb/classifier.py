@@ -6,13 +6,16 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+from huggingface_hub import CommitInfo
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
 
-from hf_labelemb.data.inputs import as_examples, as_texts
+from hf_labelemb.data.inputs import as_examples, as_texts, with_given_parents
 from hf_labelemb.data.texts import label_name
 from hf_labelemb.evaluation.assess import assess
+from hf_labelemb.hub.details import describe
 from hf_labelemb.hub.folder import holds_model, load_classifier, quiet_transformers, save_folder
+from hf_labelemb.hub.publish import Destination, publish
 from hf_labelemb.inference.predictor import Predictor, values_of
 from hf_labelemb.models.base import LabelEmbeddingModel
 from hf_labelemb.models.decisions import Answer
@@ -112,6 +115,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         descriptions: Mapping[Any, str] | None = None,
         tasks: Any = None,
         groups: Any = None,
+        parents: Any = None,
     ) -> Self:
         """Train a new model.
 
@@ -122,8 +126,11 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
             descriptions: what labels mean, by label.
             tasks: the task of each text, or one name for all.
             groups: rows of one group, such as a thread, stay on one side of the held-out split.
+            parents: the parent of each label, as a dict; or that of each text's label. For labels written as paths,
+                use the setting `path_separator` instead.
         """
-        return self._train(None, self._given_settings(), texts, labels, validation, descriptions, tasks, groups)
+        settings = self._given_settings()
+        return self._train(None, settings, texts, labels, validation, descriptions, tasks, groups, parents)
 
     def update(
         self,
@@ -134,9 +141,11 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         tasks: Any = None,
         groups: Any = None,
         settings: dict[str, Any] | None = None,
+        parents: Any = None,
     ) -> Self:
         """Hot update: continue training on new rows, which may bring new labels and tasks. Otherwise as `fit`."""
-        return self._train(self.predictor, settings or {}, texts, labels, validation, descriptions, tasks, groups)
+        base = self.predictor
+        return self._train(base, settings or {}, texts, labels, validation, descriptions, tasks, groups, parents)
 
     def _train(
         self,
@@ -148,12 +157,14 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         descriptions: Mapping[Any, str] | None,
         tasks: Any,
         groups: Any,
+        parents: Any,
     ) -> Self:
         from hf_labelemb.training.fit import Job, fit  # Trainer takes seconds to import
 
         names_tasks = tasks is not None or isinstance(labels, Mapping) or hasattr(labels, "columns")
         known = base.model.config.label_set if base and not names_tasks else None
         examples, checks = as_examples(texts, labels, tasks, groups, known), None
+        examples = with_given_parents(examples, parents, known)
         if validation is not None:
             if not isinstance(validation, tuple | list) or len(validation) not in (2, 3):
                 raise InputError("validation must be (texts, labels) or (texts, labels, tasks).")
@@ -244,10 +255,23 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         classifier._predictor = predictor
         return classifier
 
-    def save_pretrained(self, folder: str | Path) -> None:
-        """Write a complete Hub repository, replacing a model of hf_labelemb that is already there."""
+    def save_pretrained(self, folder: str | Path, **card: Any) -> None:
+        """Write a complete Hub repository, replacing a model of hf_labelemb that is already there.
+
+        `card` may give `license`, `language`, `datasets`, `widget` texts and `notes`, which the model then remembers.
+        """
         folder = Path(folder).expanduser()
-        theirs = [name for name in ("config.json", "README.md", "model.safetensors") if (folder / name).exists()]
+        written = ("config.json", "README.md", "model.safetensors", "handler.py", "requirements.txt")
+        theirs = [name for name in written if (folder / name).exists()]
         if folder.is_file() or (theirs and not holds_model(folder)):
             raise InputError(f"{folder} holds something else, which saving would overwrite. Choose another folder.")
+        describe(self.model.config, **card)
         save_folder(self.model, self.tokenizer, folder)
+
+    def push_to_hub(
+        self, repo_id: str, *, private: bool = True, tag: str | None = None, token: str | None = None, **card: Any
+    ) -> CommitInfo:
+        """Publish what `save_pretrained` writes, in one commit, with a `tag` to come back to if one is given."""
+        destination = Destination(repo_id, private, tag, token)
+        describe(self.model.config, **card)
+        return publish(self.model, self.tokenizer, destination)

@@ -19,7 +19,15 @@ TOPICS = {
 UNSEEN_TOPIC = ["stolen", "fraud", "thief", "hacked", "scam"]
 FILLER = ["the", "my", "a", "is", "please", "help", "with", "about", "again", "today", "hello", "thanks"]
 URGENT = "urgent"
-TINY = {"embedding_size": 16, "bigram_buckets": 256, "recurrent_size": 8, "batch_size": 16, "epochs": 6, "min_steps": 0}
+TINY = {
+    "embedding_size": 16,
+    "bigram_buckets": 256,
+    "spelling_buckets": 64,
+    "recurrent_size": 8,
+    "batch_size": 16,
+    "epochs": 6,
+    "min_steps": 0,
+}
 # The tiny encoder is random, so it needs more than a pretrained one does.
 EAGER = {"encoder_learning_rate": 0.005, "learning_rate": 0.02, "precision": "float32", "refit": False}
 

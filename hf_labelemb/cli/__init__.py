@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from hf_labelemb.cli import evaluate, explain, labels, listing, predict, train
+from hf_labelemb.cli import evaluate, explain, labels, listing, order, predict, publish, train
 from hf_labelemb.models.errors import InputError
 
 app = typer.Typer(
@@ -19,6 +19,10 @@ app.command()(evaluate.evaluate)
 app.command()(predict.predict)
 app.command()(explain.explain)
 app.add_typer(labels.app, name="labels")
+app.add_typer(order.app, name="order")
+app.command()(publish.push)
+app.command()(publish.export)
+app.command()(publish.demo)
 app.command("list")(listing.list_choices)
 
 

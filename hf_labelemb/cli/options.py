@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from hf_labelemb.data.columns import Columns
 
-_COLUMNS, _READING = "Columns", "Reading files"
+_COLUMNS, _READING, _HUB = "Columns", "Reading files", "The Hub and the model card"
 
 Model = Annotated[str, Argument(help="A model's folder or Hub id.", show_default=False)]
 Revision = Annotated[str | None, Option(help="A branch, tag or commit of a Hub model.")]
@@ -19,6 +19,8 @@ LabelColumns = Annotated[list[str] | None, Option(help="Repeat it for several ta
 TagColumns = Annotated[list[str] | None, Option(help="A 0/1 column of one tag; repeat it.", rich_help_panel=_COLUMNS)]
 TaskColumn = Annotated[str | None, Option(help="Each row's task; @file for a task per file.", rich_help_panel=_COLUMNS)]
 GroupColumn = Annotated[str | None, Option(help="A group stays on one side of the split.", rich_help_panel=_COLUMNS)]
+ParentColumns = Annotated[list[str] | None, Option(help="Repeat it, outermost first.", rich_help_panel=_COLUMNS)]
+PathSeparator = Annotated[str | None, Option(help="The > in labels like billing > refund.", rich_help_panel=_COLUMNS)]
 TagSeparator = Annotated[str | None, Option(help="What separates tags in a cell, or none.", rich_help_panel=_COLUMNS)]
 
 Encoding = Annotated[str | None, Option(help="Such as utf-8 or cp1252.", rich_help_panel=_READING)]
@@ -26,6 +28,15 @@ Delimiter = Annotated[str | None, Option(help="What separates cells.", rich_help
 Sheet = Annotated[str | None, Option(help="The sheet of a workbook.", rich_help_panel=_READING)]
 DatasetConfig = Annotated[str | None, Option(help="The config of a Hub data set.", rich_help_panel=_READING)]
 Split = Annotated[str | None, Option(help="The split of a Hub data set.", rich_help_panel=_READING)]
+
+Public = Annotated[bool, Option("--public", help="Make a new repository public.", rich_help_panel=_HUB)]
+HubTag = Annotated[str | None, Option(help="Tag the commit, to come back to it.", rich_help_panel=_HUB)]
+License = Annotated[str | None, Option(help="The model's licence, such as apache-2.0.", rich_help_panel=_HUB)]
+Languages = Annotated[list[str] | None, Option(help="Such as en; repeat it.", rich_help_panel=_HUB)]
+Datasets = Annotated[list[str] | None, Option(help="The Hub id of training data; repeat it.", rich_help_panel=_HUB)]
+Widgets = Annotated[list[str] | None, Option(help="A text to show with its answer; repeat it.", rich_help_panel=_HUB)]
+Notes = Annotated[str | None, Option(help="What a reader should know about the training data.", rich_help_panel=_HUB)]
+PushTo = Annotated[str | None, Option(metavar="ORG/NAME", help="Publish the model there.", rich_help_panel=_HUB)]
 
 
 def columns_over(remembered: dict[str, Any], **given: Any) -> Columns:

@@ -10,6 +10,7 @@ from typer import Argument, Option
 from hf_labelemb.cli import options
 from hf_labelemb.data.columns import texts_of
 from hf_labelemb.data.output import write_tables
+from hf_labelemb.data.parents import written_path
 from hf_labelemb.data.tables import ReadOptions, stream_table
 from hf_labelemb.hub.folder import load_classifier
 from hf_labelemb.inference.predictor import Predictor
@@ -48,10 +49,15 @@ def _answers(predictor: Predictor, texts: list[str], prefixes: dict[int, str]) -
     added: dict[str, Any] = {}
     for task_id, prefix in prefixes.items():
         predictions, scores, abstained = [], [np.empty(0, np.float32)], [np.empty(0, bool)]
+        task, paths = predictor.model.config.label_set.tasks[task_id], list[str]()
+        has_paths = task.parents and not task.multi_label
         for verdicts in predictor.verdicts(texts, task_id):
+            paths += map(written_path, verdicts.paths() if has_paths else ())
             predictions += verdicts.predictions()
-            scores.append(verdicts.probabilities.amax(1).round(decimals=4).cpu().numpy())
+            scores.append(verdicts.best[0].round(decimals=4).cpu().numpy())
             abstained.append(verdicts.abstained.cpu().numpy())
         added[f"{prefix}prediction"] = predictions
         added[f"{prefix}score"], added[f"{prefix}abstained"] = np.concatenate(scores), np.concatenate(abstained)
+        if has_paths:  # a parent's name is text even where the labels are numbers
+            added[f"{prefix}prediction"], added[f"{prefix}path"] = list(map(str, predictions)), paths
     return added

@@ -13,17 +13,23 @@ from typer import Argument, Option
 from hf_labelemb.cli import options
 from hf_labelemb.cli.display import print_scores
 from hf_labelemb.data.columns import read_examples, read_labels_file
+from hf_labelemb.data.formats.hub import hub_dataset
 from hf_labelemb.data.tables import ReadOptions
+from hf_labelemb.hub.details import describe, details_of
 from hf_labelemb.hub.folder import holds_model, load_classifier, save_folder
+from hf_labelemb.hub.publish import Destination, publish
 from hf_labelemb.models.errors import InputError
+from hf_labelemb.training.recipes import Recipe, recipe_named
 from hf_labelemb.training.settings import parse_assignments, read_settings, resolve
 
 logger = logging.getLogger(__name__)
 
 
 def train(
-    data: Annotated[list[str], Argument(help="Labelled files, or a Hub data set.", show_default=False)],
+    data: Annotated[list[str] | None, Argument(help="Labelled files, or a Hub data set.", show_default=False)] = None,
+    *,
     out: Annotated[Path, Option(help="The folder for the model.", show_default=False)],
+    recipe_name: Annotated[str | None, Option("--recipe", help="See `labelemb list`. DATA replaces its data.")] = None,
     preset: Annotated[str | None, Option(help="auto (the default), fast, accurate or paper.")] = None,
     architecture: Annotated[str | None, Option(help="See `labelemb list`.")] = None,
     encoder: Annotated[str | None, Option(help="A Hub id, a folder, a file of word vectors, or random.")] = None,
@@ -40,18 +46,43 @@ def train(
     tag_column: options.TagColumns = None,
     task_column: options.TaskColumn = None,
     group_column: options.GroupColumn = None,
+    parent_column: options.ParentColumns = None,
+    path_separator: options.PathSeparator = None,
     tag_separator: options.TagSeparator = None,
     encoding: options.Encoding = None,
     delimiter: options.Delimiter = None,
     sheet: options.Sheet = None,
     dataset_config: options.DatasetConfig = None,
     split: options.Split = None,
+    push_to_hub: options.PushTo = None,
+    public: options.Public = False,
+    tag: options.HubTag = None,
+    license: options.License = None,
+    language: options.Languages = None,
+    dataset: options.Datasets = None,
+    widget: options.Widgets = None,
+    notes: options.Notes = None,
 ) -> None:
     """Train a classifier on labelled rows."""
+    if (public or tag) and not push_to_hub:
+        raise InputError("--public and --tag go with --push-to-hub ORG/NAME.")
+    destination = Destination(push_to_hub, not public, tag) if push_to_hub else None
+    recipe = recipe_named(recipe_name) if recipe_name else Recipe(summary="", settings={})
+    usual_columns = recipe.columns
+    if not data:
+        if recipe.hub is None:
+            need = f"The recipe {recipe_name} needs DATA ({recipe.summary})" if recipe_name else "Give DATA or --recipe"
+            raise InputError(f"{need}. DATA is a labelled file or a Hub data set.")
+        data, usual_columns = [f"hf://datasets/{recipe.hub.id}"], recipe.columns | recipe.hub.columns
+        dataset_config = dataset_config or recipe.hub.config
+        if recipe.hub.validation_split and not validation:
+            validation = [f"{data[0]}:{recipe.hub.validation_split}"]
+
     from hf_labelemb.training.fit import Job, fit, label_set_for_validation  # Trainer takes seconds to import
 
     flags = {"preset": preset, "architecture": architecture, "encoder": encoder, "seed": seed}
-    settings = read_settings(config) if config else {}
+    flags["path_separator"] = path_separator
+    settings = recipe.settings | (read_settings(config) if config else {})
     settings |= {key: value for key, value in flags.items() if value is not None} | parse_assignments(assignments or [])
     base = load_classifier(start_from) if start_from else None
     if base is None:
@@ -59,13 +90,15 @@ def train(
 
     with training_run(out, resume, overwrite) as (checkpoints, writes):
         columns = options.columns_over(
-            base.model.config.provenance.get("columns", {}) if base else {},
+            (base.model.config.provenance.get("columns", {}) if base else {}) | usual_columns,
             text=text_column,
             labels=label_column,
             tag_columns=tag_column,
             task=task_column,
             group=group_column,
-            tag_separator=tag_separator,
+            parents=parent_column,
+            # A separator of paths must not be taken for one of tags.
+            tag_separator=tag_separator or ("none" if settings.get("path_separator") in ("|", ";", ",") else None),
         )
         known = base.model.config.label_set if base and not task_column else None
         reading = ReadOptions(encoding, delimiter, sheet, dataset_config, split)
@@ -74,14 +107,24 @@ def train(
         if validation:
             reading = ReadOptions(encoding, delimiter, sheet, dataset_config)
             checks = read_examples(validation, columns, reading, label_set_for_validation(examples))[0]
+        if destination and writes:
+            destination.prepare()
         trained = fit(Job(examples, settings, checks, read_labels_file(labels) if labels else (), base, checkpoints))
         provenance = trained.model.config.provenance
         provenance["columns"] = asdict(columns)
+        read_from_hub = [found[0] for found in map(hub_dataset, data) if found]
+        datasets = list(dict.fromkeys([*details_of(trained.model.config).datasets, *read_from_hub, *(dataset or [])]))
+        describe(trained.model.config, **recipe.card)
+        describe(
+            trained.model.config, license=license, language=language, datasets=datasets, widget=widget, notes=notes
+        )
         if writes:
             save_folder(trained.model, trained.tokenizer, out)
             if scores := provenance.get("scores"):
                 print_scores(scores, scores["source"])
             logger.info(f"Saved the model in {out}.")
+    if destination and writes:
+        print(publish(trained.model, trained.tokenizer, destination, out).commit_url)
 
 
 @contextmanager

@@ -10,6 +10,7 @@ from typing import Any
 from hf_labelemb.data.examples import Examples, Target
 from hf_labelemb.data.formats.base import Cell, column_key
 from hf_labelemb.data.formats.hub import hub_dataset
+from hf_labelemb.data.parents import with_row_parents
 from hf_labelemb.data.tables import NO_OPTIONS, ReadOptions, Table, read_table, unpacked_name
 from hf_labelemb.data.tags import NEVER_SPLIT, parse_targets
 from hf_labelemb.data.targets import conform, known_task, lone_task_name, rows_by_task
@@ -36,11 +37,12 @@ class Columns:
     group: str | None = None
     tag_separator: str | None = None  # "none" never splits
     tag_columns: list[str] = field(default_factory=list)  # a 0/1 column for each tag
+    parents: list[str] = field(default_factory=list)  # the label's ancestors, outermost first
 
     @property
     def names(self) -> list[str]:
         """Every column that is named, as `expected` for the table reader."""
-        return [*self.text, *self.labels, *self.tag_columns, *filter(None, (self.task, self.group))]
+        return [*self.text, *self.labels, *self.tag_columns, *self.parents, *filter(None, (self.task, self.group))]
 
 
 @dataclass
@@ -70,6 +72,7 @@ def read_examples(
     _check_sources(sources, columns, options, label_set)
     texts: list[str] = []
     groups: list[str] = []
+    above: list[tuple[str, ...]] = []
     tasks: dict[str, _TaskCells] = {}
     places = _Places()
     resolved: list[Columns] = []
@@ -89,6 +92,9 @@ def read_examples(
         places.add(table, kept)
         texts += [table_texts[row] for row in kept]
         groups += _names(table, found.group, kept) if found.group else [""] * len(kept)
+        if columns.parents:
+            cells_above = [_names(table, name, kept) for name in found.parents]
+            above += zip(*cells_above, strict=True) if cells_above else [()] * len(kept)
         for column, all_cells in by_column.items():
             cells = [all_cells[row] for row in kept]
             if found.task and found.task != TASK_PER_FILE:
@@ -107,7 +113,8 @@ def read_examples(
         for name, task in tasks.items()
     }
     examples = Examples(texts, targets, groups if any(groups) else None, where=places)
-    return conform(examples, label_set) if label_set else examples, resolved[0]
+    examples = conform(examples, label_set) if label_set else examples
+    return with_row_parents(examples, above, label_set) if columns.parents else examples, resolved[0]
 
 
 def read_labels_file(path: str | Path) -> list[tuple[str | None, Label]]:
@@ -156,6 +163,8 @@ def _check_sources(
         raise InputError("No data was given. Name a file or a Hub data set.")
     if columns.task and len(columns.labels) + bool(columns.tag_columns) > 1:
         raise InputError("--task-column goes with one label column; several label columns are already a task each.")
+    if columns.parents and len(columns.labels) + bool(columns.tag_columns) > 1:
+        raise InputError("--parent-column goes with one label column. For several, give the parents with --labels.")
     stems = [unpacked_name(source).stem for source in sources]
     if columns.task == TASK_PER_FILE and len(set(stems)) < len(stems):
         raise InputError(f"Each file names its task, but the names repeat: {quoted(stems)}. Rename the files.")
@@ -181,6 +190,7 @@ def _resolve(table: Table, given: Columns, label_set: LabelSet | None) -> Column
         "tag": columns.tag_columns,
         "task": [task],
         "group": [columns.group],
+        "parent": columns.parents,
     }
     for flag, names in flags.items():
         for name in filter(None, names):
@@ -213,7 +223,8 @@ def _narrowed(table: Table, columns: Columns, label_set: LabelSet) -> Columns:
                 "%s has no column %r; taking the labels from %r.", table.source, columns.labels[0], labels[0]
             )
     group = columns.group if columns.group and present([columns.group]) else None
-    return replace(columns, labels=labels, tag_columns=tag_columns, task=task, group=group)
+    parents = columns.parents if present(columns.parents) else []
+    return replace(columns, labels=labels, tag_columns=tag_columns, task=task, group=group, parents=parents)
 
 
 def _default_label_column(table: Table) -> str:

@@ -16,3 +16,4 @@ class Examples:
     groups: list[str] | None = None
     value_types: dict[str, ValueType] = field(default_factory=dict)  # by task name; "str" where absent
     where: Callable[[int], str] = "row {}".format  # names a row in a message: "tickets.csv, row 17"
+    parents: dict[str, dict[str, str]] = field(default_factory=dict)  # by task name, the parent of each node

@@ -3,11 +3,13 @@
 import logging
 import sys
 from collections.abc import Iterable, Mapping, Set
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from hf_labelemb.data.examples import Examples, Target
+from hf_labelemb.data.parents import with_row_parents
 from hf_labelemb.data.tags import refuse_multi_hot_lists
 from hf_labelemb.data.targets import conform, known_task, lone_task_name, rows_by_task
 from hf_labelemb.data.texts import checked_texts, label_name
@@ -66,6 +68,20 @@ def as_examples(
     if groups is not None:
         examples.groups = _names(groups, "groups", count)
     return conform(examples, label_set) if label_set else examples
+
+
+def with_given_parents(examples: Examples, parents: Any, label_set: LabelSet | None = None) -> Examples:
+    """`parents` maps a label or inner node to its parent, or holds for each text a parent or a list of ancestors."""
+    if parents is None:
+        return examples
+    if isinstance(parents, Mapping):
+        given = zip(map(label_name, parents), _names(list(parents.values()), "parents", len(parents)), strict=True)
+        links = {child: parent for child, parent in given if parent not in ("", child)}
+        return replace(examples, parents=dict.fromkeys(examples.targets, links))
+    parents = np.asarray(parents).tolist() if hasattr(parents, "shape") else parents  # a DataFrame has a column a level
+    rows = _as_list(parents, "parents", len(examples.texts))
+    lists = (list(row) if isinstance(row, list | tuple) else [row] for row in rows)
+    return with_row_parents(examples, [_names(row, "parents", len(row)) for row in lists], label_set)
 
 
 def _as_list(values: Any, role: str, count: int | None = None) -> list[Any]:

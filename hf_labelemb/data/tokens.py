@@ -1,7 +1,8 @@
 """Texts to packed tokens, quickly."""
 
 import tempfile
-from itertools import chain
+from itertools import chain, filterfalse, repeat
+from operator import contains
 from pathlib import Path
 from typing import Any
 
@@ -15,27 +16,34 @@ from hf_labelemb.models.packed import Packed
 _CHUNK_TEXTS = 20_000
 
 
-def _is_bert_style(backend: Any) -> bool:
-    """The one kind of tokenizer on which tokie is tested to give the ids that `tokenizers` gives."""
-    return (
-        isinstance(backend.model, models.WordPiece)
-        and isinstance(backend.normalizer, normalizers.BertNormalizer)
-        and isinstance(backend.pre_tokenizer, pre_tokenizers.BertPreTokenizer)
-    )
+def _tokie_is_tested_on(backend: Any) -> bool:
+    if isinstance(backend.model, models.WordPiece):
+        return isinstance(backend.normalizer, normalizers.BertNormalizer) and isinstance(
+            backend.pre_tokenizer, pre_tokenizers.BertPreTokenizer
+        )
+    return isinstance(backend.model, models.Unigram) and isinstance(backend.normalizer, normalizers.Precompiled)
 
 
 class PackingTokenizer:
-    """Gives the ids of a transformers tokenizer, through tokie (about 20 times faster) where that is safe."""
+    """Gives the ids of a transformers tokenizer, through tokie (10 to 20 times faster) wherever the two agree.
+
+    They differ on some rare characters, such as the newest emoji. So each character is tried on both when it first
+    appears, and a text that holds a disputed one goes to the transformers tokenizer.
+    """
 
     def __init__(self, tokenizer: Any) -> None:
-        self.tokenizer, self.quick = tokenizer, None
-        if _is_bert_style(tokenizer.backend_tokenizer):
+        self.tokenizer = tokenizer
+        self.quick: Any = None
+        self.tried: set[str] = set()
+        self.disputed: set[str] = set()
+        if _tokie_is_tested_on(tokenizer.backend_tokenizer):
             with tempfile.TemporaryDirectory() as folder:
                 path = str(Path(folder) / "tokenizer.json")
-                tokenizer.backend_tokenizer.save(path)
+                self._backend().save(path)
                 self.quick = tokie.Tokenizer.from_json(path)
-            self.quick.no_truncation()
-            self.quick.no_padding()
+            self._try(set(map(chr, range(128))))
+            self.disputed_ascii = list(self.disputed)
+            self.disputes_blanks = len(self._quickly([" "]).ids) != len(self._exactly([" "]).ids)
 
     def __reduce__(self) -> tuple[type, tuple[Any]]:
         return type(self), (self.tokenizer,)  # tokie's tokenizer cannot be pickled
@@ -43,17 +51,57 @@ class PackingTokenizer:
     def __call__(self, texts: list[str]) -> Packed:
         if len(texts) <= _CHUNK_TEXTS:
             return self._encode(texts)
-        parts = [self._encode(texts[first : first + _CHUNK_TEXTS]) for first in range(0, len(texts), _CHUNK_TEXTS)]
-        return Packed(torch.cat([part.ids for part in parts]), torch.cat([part.lengths for part in parts]))
+        return _joined([self._encode(texts[at : at + _CHUNK_TEXTS]) for at in range(0, len(texts), _CHUNK_TEXTS)])
 
     def _encode(self, texts: list[str]) -> Packed:
         if self.quick is None:
-            backend = self.tokenizer.backend_tokenizer
-            backend.no_truncation()  # a call through transformers leaves its settings behind
-            backend.no_padding()
-            return pack([encoding.ids for encoding in backend.encode_batch_fast(texts, add_special_tokens=False)])
-        ids, lengths = self.quick.encode_batch_flat(texts, add_special_tokens=False)  # type: ignore[attr-defined]
+            return self._exactly(texts)
+        tokens, rows = self._quickly(texts), self._disputed_rows(texts)
+        if not rows:
+            return tokens
+        redone, order = self._exactly([texts[row] for row in rows]), torch.arange(len(texts))
+        order[rows] = len(texts) + torch.arange(len(rows))
+        return _joined([tokens, redone]).take(order)
+
+    def _disputed_rows(self, texts: list[str]) -> list[int]:
+        foreign = set("".join(filterfalse(str.isascii, texts)))
+        self._try(foreign - self.tried)
+        found = foreign & self.disputed
+        found.update(mark for mark in self.disputed_ascii if any(map(contains, texts, repeat(mark))))
+        if not found and not (self.disputes_blanks and any(map(str.isspace, texts))):
+            return []
+        return [row for row, text in enumerate(texts) if text.isspace() or not found.isdisjoint(text)]
+
+    def _try(self, characters: set[str]) -> None:
+        if not characters:
+            return
+        probes = {f"ab{mark}cd": mark for mark in characters} | {
+            mark: mark for mark in characters if not mark.isspace()
+        }
+        quick, exact = (
+            tokens.ids.split(tokens.lengths.tolist()) for tokens in (self._quickly([*probes]), self._exactly([*probes]))
+        )
+        self.disputed |= {
+            mark for mark, one, other in zip(probes.values(), quick, exact, strict=True) if not one.equal(other)
+        }
+        self.tried |= characters
+
+    def _backend(self) -> Any:
+        backend = self.tokenizer.backend_tokenizer
+        backend.no_truncation()  # a call through transformers leaves its settings behind
+        backend.no_padding()
+        return backend
+
+    def _exactly(self, texts: list[str]) -> Packed:
+        return pack([encoding.ids for encoding in self._backend().encode_batch_fast(texts, add_special_tokens=False)])
+
+    def _quickly(self, texts: list[str]) -> Packed:
+        ids, lengths = self.quick.encode_batch_flat(texts, add_special_tokens=False)
         return Packed(torch.from_numpy(ids.astype(np.int64)), torch.from_numpy(lengths.astype(np.int64)))
+
+
+def _joined(parts: list[Packed]) -> Packed:
+    return Packed(torch.cat([part.ids for part in parts]), torch.cat([part.lengths for part in parts]))
 
 
 def pack(rows: list[list[int]]) -> Packed:

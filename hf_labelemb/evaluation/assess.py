@@ -9,6 +9,7 @@ from torch import Tensor
 from hf_labelemb.data.batches import TokenDataset
 from hf_labelemb.data.checks import check_known
 from hf_labelemb.data.examples import Examples
+from hf_labelemb.evaluation.hierarchy import hierarchical_scores
 from hf_labelemb.evaluation.scores import ranking_scores, single_label_scores, summarise, tag_scores
 from hf_labelemb.inference.predictor import Predictor, chunks, read_roughly
 from hf_labelemb.models.base import LabelEmbeddingModel, Scores
@@ -40,6 +41,7 @@ class Outcome:
                 "coverage": float(answered.mean()),
                 "answered_accuracy": float((answered & (gold == predicted)).sum() / max(answered.sum(), 1)),
             }
+        metrics |= hierarchical_scores(gold, verdicts) if self.task.parents else {}
         return metrics | {"rows": len(gold)}
 
 

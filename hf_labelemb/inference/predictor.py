@@ -72,6 +72,8 @@ class Predictor:
         task = self.model.config.label_set.tasks[task_id]
         if task.multi_label:
             return [tags for verdicts in self.verdicts(texts, task_id) for tags in verdicts.predictions()]
+        if task.parents and self.model.config.decision(task_id).parent_fallback:
+            return np.array([one for part in self.verdicts(texts, task_id) for one in part.predictions()], dtype=object)
         positions = [np.empty(0, dtype=int)]
         for tokens in self._batches(texts, task_id):
             self._report_unreadable(tokens)

@@ -136,9 +136,10 @@ class LabelEmbeddingModel(ZooModel):
     def pads(self) -> bool:
         return self.encoder.pads
 
-    def cosine_logits(self, embeddings: Tensor, rows: slice) -> Tensor:
+    def cosine_logits(self, embeddings: Tensor, task_id: int) -> Tensor:
+        rows = self.config.label_set.rows(task_id)
         with torch.autocast(embeddings.device.type, enabled=False):  # the scale would magnify bf16 rounding
-            vectors = F.normalize(self.label_vectors[rows], dim=1) * self.config.logit_scale
+            vectors = F.normalize(self.label_vectors[rows], dim=1) * self.config.scale(task_id)
             return F.linear(F.normalize(embeddings.to(vectors.dtype), dim=1), vectors, self.label_bias[rows])
 
     def read(self, tokens: Packed, task_id: int) -> Scores:

@@ -33,6 +33,7 @@ class EncoderConfig(PretrainedConfig):
     embedding_size: int = setting(128, at_least=1)
     bigram_size: int = setting(0, at_least=0)
     bigram_buckets: int = setting(2**18, at_least=1)
+    spelling_buckets: int = setting(0, at_least=0)
     token_dropout: float = setting(0.0, at_least=0, below=1)
     region_radius: int = setting(3, at_least=0)
     recurrent_size: int = setting(100, at_least=1)
@@ -87,6 +88,7 @@ class LabelEmbeddingConfig(EncoderConfig):
     default_task: str = ""
     decisions: dict[str, Decision] = field(default_factory=dict)
     logit_scale: float = setting(20.0, above=0)
+    tag_logit_scale: float = setting(20.0, above=0)
     label_smoothing: float = setting(0.0, at_least=0, below=1)
 
     def __post_init__(self, **kwargs: Any) -> None:
@@ -119,6 +121,10 @@ class LabelEmbeddingConfig(EncoderConfig):
 
     def task_id(self, task: str | None = None) -> int:
         return self.label_set.task_id(self.default_task if task is None else task)
+
+    def scale(self, task_id: int) -> float:
+        """What a cosine is multiplied by to give a logit."""
+        return self.tag_logit_scale if self.label_set.tasks[task_id].multi_label else self.logit_scale
 
     def decision(self, task_id: int) -> Decision:
         return self.decisions.get(self.label_set.tasks[task_id].name) or Decision()

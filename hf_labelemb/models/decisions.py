@@ -1,11 +1,13 @@
 """From scores to answers. Every interface decides here, so all of them agree."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from .hierarchy import surest_nodes
 from .label_set import Task
 
 DEFAULT_THRESHOLD = 0.5
@@ -20,6 +22,7 @@ class Decision:
     min_tags: int = 0
     min_fit: float = -2.0  # abstain below this likeness to the label's own texts
     min_score: float = 0.0  # abstain below this probability
+    parent_fallback: float = 0.0  # answer with the parent below this probability
     source: str = "defaults"
 
     def threshold_of(self, tag: str) -> float:
@@ -47,6 +50,13 @@ class Answer:
 
 
 @dataclass(frozen=True)
+class PathAnswer(Answer):
+    """The answer of a task with parents. `path` leads from the top down to `label`, which may be a parent."""
+
+    path: list[str]
+
+
+@dataclass(frozen=True)
 class Verdicts:
     """The answers for a batch, as tensors."""
 
@@ -54,12 +64,27 @@ class Verdicts:
     probabilities: Tensor  # [B, K]
     tags: Tensor | None  # [B, K], for a multi-label task
     abstained: Tensor  # [B]
+    fallback: tuple[Tensor, Tensor] | None = None  # `best`, where a parent may stand in for a label
+
+    @cached_property
+    def best(self) -> tuple[Tensor, Tensor]:
+        """The probability of each text's answer, and the answer's place in `task.nodes`, [B] each."""
+        scores, nodes = self.fallback or self.probabilities.max(1)
+        return scores, nodes
+
+    @cached_property
+    def _values(self) -> list[Any]:
+        return self.task.values + self.task.nodes[len(self.task.labels) :]
+
+    def paths(self) -> list[list[str]]:
+        """From the top of the taxonomy down to each text's answer."""
+        return [self.task.path(self.task.nodes[node]) for node in self.best[1].tolist()]
 
     def predictions(self) -> list[Any]:
         """A label, or a list of tags with the best first, for each text."""
-        values = self.task.values
+        values = self._values
         if self.tags is None:
-            return [values[position] for position in self.probabilities.argmax(1).tolist()]
+            return [values[position] for position in self.best[1].tolist()]
         rows, positions = self.tags.nonzero(as_tuple=True)
         order = self.probabilities[rows, positions].argsort(descending=True, stable=True)
         chosen: list[list[Any]] = [[] for _ in range(len(self.tags))]
@@ -68,12 +93,15 @@ class Verdicts:
         return chosen
 
     def answers(self) -> list[Answer]:
-        scores, best = (column.tolist() for column in self.probabilities.max(1))
+        scores, best = (column.tolist() for column in self.best)
         columns = zip(best, self.predictions(), scores, self.abstained.tolist(), strict=True)
-        return [
-            Answer(self.task.values[position], chosen if self.task.multi_label else [chosen], score, abstained)
+        answers = [
+            Answer(self._values[position], chosen if self.task.multi_label else [chosen], score, abstained)
             for position, chosen, score, abstained in columns
         ]
+        if not self.task.parents:
+            return answers
+        return [PathAnswer(**vars(answer), path=path) for answer, path in zip(answers, self.paths(), strict=True)]
 
 
 def probabilities_of(logits: Tensor, task: Task) -> Tensor:
@@ -93,6 +121,8 @@ def decide(
     if task.multi_label:
         tags = decision.tags(probabilities, task) & ~unreadable[:, None]
         return Verdicts(task, probabilities, tags, ~tags.any(1))
-    unsure = probabilities.amax(1) < decision.min_score
+    falls_back = decision.parent_fallback and task.parents
+    fallback = surest_nodes(probabilities, task, decision.parent_fallback) if falls_back else None
+    unsure = (fallback[0] if fallback else probabilities.amax(1)) < decision.min_score
     unlike = fit_of(probabilities, embeddings, centroids) < decision.min_fit
-    return Verdicts(task, probabilities, None, unsure | unlike | unreadable)
+    return Verdicts(task, probabilities, None, unsure | unlike | unreadable, fallback)

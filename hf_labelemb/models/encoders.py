@@ -13,6 +13,7 @@ from .states import Rows, TokenStates
 
 _BIGRAM_MULTIPLIER = 1_000_003  # a prime above any vocabulary size; part of the saved format
 _FEW_TOKENS = 128
+SPELLING_PARTS = 6
 
 
 class TokenTable(nn.Embedding):
@@ -34,6 +35,25 @@ class TokenTable(nn.Embedding):
         present = places.nonzero()[:, 0]
         places[present] = torch.arange(present.shape[0], device=ids.device)
         return Rows(self(present), places.index_select(0, ids))
+
+
+class SpelledTable(TokenTable):
+    """A table whose tokens also share vectors for the parts of their spelling, so that rare ones learn from kin."""
+
+    parts_of: Tensor
+
+    def __init__(self, count: int, size: int, buckets: int) -> None:
+        super().__init__(count, size)
+        self.parts = TokenTable(buckets + 1, size)
+        self.register_buffer("parts_of", torch.zeros(count, SPELLING_PARTS, dtype=torch.int32))  # 0 is no part
+
+    def forward(self, input: Tensor) -> Tensor:
+        parts = self.parts_of.index_select(0, input).long()
+        rows = self.parts.distinct(parts.flatten()) if self.training else Rows(self.parts.weight, parts)
+        weights = (parts > 0).to(rows.table.dtype)
+        weights = weights * weights.sum(1, keepdim=True).clamp(min=1).rsqrt()
+        shared = F.embedding_bag(rows.index.view_as(parts), rows.table, mode="sum", per_sample_weights=weights)
+        return super().forward(input) + shared
 
 
 class Recurrent(nn.Module):
@@ -75,7 +95,8 @@ class StaticEncoder(Encoder):
 
     def __init__(self, config: EncoderConfig) -> None:
         super().__init__()
-        self.words = TokenTable(config.vocab_size, config.embedding_size)
+        shape = (config.vocab_size, config.embedding_size)
+        self.words = SpelledTable(*shape, config.spelling_buckets) if config.spelling_buckets else TokenTable(*shape)
         self.bigrams = TokenTable(config.bigram_buckets, config.bigram_size) if config.bigram_size else None
         self.token_dropout = config.token_dropout
         self.width = config.embedding_size + config.bigram_size

@@ -108,7 +108,10 @@ def explain(model: LabelEmbeddingModel, tokenizer: Any, text: str, label: Any, t
     ids = torch.tensor(encoding["input_ids"], dtype=torch.long, device=model.device)
     tokens = Packed(ids, ids.new_tensor([len(ids)]))
     probabilities = model.decide(tokens, task_id).probabilities[0]
-    position = int(probabilities.argmax()) if label is None else task.position(label)
+    position = int(probabilities.argmax())
+    # An answer that fell back to a parent rests on the best label below that parent.
+    if label is not None and str(label) not in set(task.path(task.names[position])) - task.positions.keys():
+        position = task.position(label)
     words, owners = _words(text, encoding["offset_mapping"])
     weights = _weigh_words(model, tokens, ids.new_tensor(owners), task_id, position).tolist() if words else []
     spans = [Span(start, end, weight) for (start, end), weight in zip(words, weights, strict=True) if end > start]

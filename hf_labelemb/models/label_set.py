@@ -44,12 +44,15 @@ class Task:
     labels: tuple[Label, ...]
     multi_label: bool = False
     value_type: ValueType = "str"
+    inner: tuple[Label, ...] = ()  # ancestors of labels that are not labels themselves
 
     def __post_init__(self) -> None:
         _refuse_repeats(f"label of task {self.name!r}", self.names)
         if len(self.labels) < (1 if self.multi_label else 2):
             found = f"only {quoted(self.names)}" if self.labels else "none"
             raise InputError(f"Task {self.name!r} needs more labels to choose from; it has {found}.")
+        for name in self.parents:
+            self.path(name)  # refuses a cycle
 
     @cached_property
     def names(self) -> list[str]:
@@ -62,6 +65,38 @@ class Task:
     @cached_property
     def positions(self) -> dict[str, int]:
         return {name: position for position, name in enumerate(self.names)}
+
+    @cached_property
+    def parents(self) -> dict[str, str]:
+        return {node.name: node.parent for node in (*self.inner, *self.labels) if node.parent}
+
+    def path(self, name: str) -> list[str]:
+        """The ancestors of a label or inner node from the top down, and then itself."""
+        path = [name]
+        while parent := self.parents.get(path[0]):
+            if parent in path:
+                cycle = " under ".join(map(repr, reversed([parent, *path[: path.index(parent) + 1]])))
+                raise InputError(f"The parents form a cycle: {cycle}. Remove one of these parents.")
+            path.insert(0, parent)
+        return path
+
+    @cached_property
+    def nodes(self) -> list[str]:
+        """The labels, and then their other ancestors."""
+        return list(dict.fromkeys([*self.names, *(step for name in self.names for step in self.path(name))]))
+
+    @cached_property
+    def lineages(self) -> list[list[int]]:
+        """For each node its own place in `nodes` and then its ancestors', filled up with `len(nodes)` to one depth."""
+        places = {name: place for place, name in enumerate(self.nodes)}
+        upward = [[places[step] for step in reversed(self.path(name))] for name in self.nodes]
+        depth = max(map(len, upward))
+        return [steps + [len(places)] * (depth - len(steps)) for steps in upward]
+
+    def pruned(self) -> "Task":
+        """A copy without the inner nodes that no label lies under."""
+        known = {node.name: node for node in self.inner}
+        return replace(self, inner=tuple(known.get(name, Label(name)) for name in self.nodes[len(self.labels) :]))
 
     def position(self, label: object) -> int:
         if str(label) not in self.positions:
@@ -87,12 +122,10 @@ class LabelSet:
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "LabelSet":
-        return cls(
-            tuple(
-                Task(**{**task, "labels": tuple(Label(**label) for label in task["labels"])})
-                for task in stored["tasks"]
-            )
-        )
+        def nodes(task: dict[str, Any]) -> dict[str, Any]:
+            return {key: tuple(Label(**node) for node in task.get(key, ())) for key in ("labels", "inner")}
+
+        return cls(tuple(Task(**task | nodes(task)) for task in stored["tasks"]))
 
     @cached_property
     def task_names(self) -> list[str]:

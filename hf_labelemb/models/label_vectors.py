@@ -10,8 +10,7 @@ from .base import LabelEmbeddingModel
 from .packed import Packed
 
 # A name in a few plain frames lies nearer to real texts than the bare name does.
-_FRAMES = ("{}", "about {}", "I have a question about {}")
-_SHARED_PART = 0.5
+_FRAMES = ("{}", "{}?", "I have a question about {}", "can you help me with {}", "This text is about {}.")
 TAG_COSINE = 0.25  # between a text and a tag known only by its words, at which the tag is as likely as not
 
 
@@ -28,8 +27,3 @@ def meaning_vectors(model: LabelEmbeddingModel, tokenizer: Any, meanings: list[s
     frames = _FRAMES if model.config.encoder_type == "transformer" else _FRAMES[:1]
     framed = [tokens_of(tokenizer, [frame.format(meaning) for meaning in meanings], model) for frame in frames]
     return F.normalize(sum(F.normalize(model.read(tokens, 0).embeddings) for tokens in framed))
-
-
-def contrasted(vectors: Tensor) -> Tensor:
-    """Remove part of what rival labels share, so that the most generic one does not attract every text."""
-    return F.normalize(vectors - _SHARED_PART * vectors.mean(0)) if len(vectors) > 1 else vectors

@@ -60,4 +60,4 @@ class ExamForSequenceClassification(LabelEmbeddingModel):
         # Positions past the batch's longest text hold zeros, so their part of W₁ can be left out.
         hidden = F.linear(interaction, self.aggregate.weight[:, : interaction.shape[2]], self.aggregate.bias)
         logits, pooled = self.output(hidden.relu())[..., 0], states.mean()
-        return Scores(logits + (self.cosine_logits(pooled, rows) if self.config.residual else bias), pooled)
+        return Scores(logits + (self.cosine_logits(pooled, task_id) if self.config.residual else bias), pooled)

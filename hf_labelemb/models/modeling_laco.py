@@ -87,7 +87,7 @@ class LacoForSequenceClassification(LabelEmbeddingModel):
         attention = self.convolution(phrases).amax((2, 3)).relu().tanh()
         pooled = (attention[..., None] * words).sum(1)
         if self.config.head == "cosine":
-            logits = self.cosine_logits(pooled, rows)
+            logits = self.cosine_logits(pooled, task_id)
         else:
             logits = F.linear(pooled, self.label_vectors[rows], self.label_bias[rows])
         return Scores(logits, pooled, text.unpad(attention)[in_text], labels if self.training else None)

@@ -82,10 +82,10 @@ class LeamForSequenceClassification(LabelEmbeddingModel):
         states, rows = self.encoder(tokens), self.config.label_set.rows(task_id)
         if not self.config.label_attention:
             pooled = states.mean()
-            return Scores(self._classify(pooled, rows), pooled)
+            return Scores(self._classify(pooled, task_id), pooled)
         attention = self._attend(states, rows)
         pooled = states.pool(attention)
-        return Scores(self._classify(pooled, rows), pooled, states.of_text(attention))
+        return Scores(self._classify(pooled, task_id), pooled, states.of_text(attention))
 
     def _attend(self, states: TokenStates, rows: slice) -> Tensor:
         words = F.normalize(states.words.table, dim=1)
@@ -94,9 +94,10 @@ class LeamForSequenceClassification(LabelEmbeddingModel):
         # ReLU keeps order, so it can follow the maximum and run on [T] instead of [T, K].
         return states.tokens.softmax(phrases.add_(self.label_attention_bias[rows]).amax(1).relu())
 
-    def _classify(self, pooled: Tensor, rows: slice) -> Tensor:
+    def _classify(self, pooled: Tensor, task_id: int) -> Tensor:
         if self.config.head == "cosine":
-            return self.cosine_logits(pooled, rows)
+            return self.cosine_logits(pooled, task_id)
+        rows = self.config.label_set.rows(task_id)
         return F.linear(self.hidden(pooled), self.label_output_weight[rows], self.label_bias[rows])
 
     def extra_losses(self, scores: Scores, targets: Tensor, task_id: int) -> dict[str, Tensor]:
@@ -104,5 +105,5 @@ class LeamForSequenceClassification(LabelEmbeddingModel):
             return {}
         rows = self.config.label_set.rows(task_id)
         anchored = torch.randperm(rows.stop - rows.start, device=targets.device)[:_ANCHORED_LABELS]
-        logits = self._classify(self.label_vectors[rows][anchored], rows)
+        logits = self._classify(self.label_vectors[rows][anchored], task_id)
         return {"anchor": self.config.anchor_weight * F.cross_entropy(logits.float(), anchored)}

@@ -105,7 +105,7 @@ class MtleForSequenceClassification(LabelEmbeddingModel):
         states, rows = self.encoder(tokens), self.config.label_set.rows(task_id)
         if self.config.matcher == "cosine":
             texts = states.mean()
-            return Scores(self.cosine_logits(texts, rows), texts)
+            return Scores(self.cosine_logits(texts, task_id), texts)
         texts = self.encoder.recurrent.final(states.dense(), tokens)
         labels = self._encode_labels(rows) if self.training else self.label_vectors[rows]
         x, y = torch.broadcast_tensors(texts[:, None], labels[None])

@@ -11,7 +11,7 @@ from transformers import Pipeline
 from .errors import InputError
 from .evidence import Explanation, explain
 from .label_set import Label
-from .label_vectors import TAG_COSINE, contrasted, meaning_vectors
+from .label_vectors import TAG_COSINE, meaning_vectors
 from .packed import Packed
 
 
@@ -96,7 +96,7 @@ class LabelEmbeddingZeroShotPipeline(_TextPipeline):
         if multi_label or len(candidates) == 1:
             scores = (scale * (vectors @ text - TAG_COSINE)).sigmoid()
         else:
-            scores = (scale * contrasted(vectors) @ text).softmax(0)
+            scores = (scale * vectors @ text).softmax(0)
         scores, order = scores.sort(descending=True)
         labels = [candidates[position] for position in order.tolist()]
         return {"sequence": outputs["text"], "labels": labels, "scores": scores.tolist()}

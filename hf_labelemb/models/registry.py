@@ -13,6 +13,9 @@ from .modeling_laco import LacoForSequenceClassification
 from .modeling_leam import LeamForSequenceClassification
 from .modeling_mthia import MtHiaForSequenceClassification
 from .modeling_mtle import MtleForSequenceClassification
+from .modeling_order import OrderEmbeddingForSequenceClassification
+from .modeling_order_pairs import OrderEmbeddingForEntailment, OrderEmbeddingForHypernyms
+from .modeling_order_retrieval import OrderEmbeddingForRetrieval
 
 
 @dataclass(frozen=True)
@@ -79,9 +82,17 @@ ARCHITECTURES = {
             "long documents, many related tasks",
             preset="fast",
         ),
+        Architecture(
+            OrderEmbeddingForSequenceClassification,
+            "Order embeddings",
+            "https://arxiv.org/abs/1511.06361",
+            "taxonomies",
+            preset="fast",
+        ),
     )
 }
 MODEL_CLASSES: list[type[ZooModel]] = [entry.model_class for entry in ARCHITECTURES.values()]
+MODEL_CLASSES += [OrderEmbeddingForHypernyms, OrderEmbeddingForEntailment, OrderEmbeddingForRetrieval]
 
 
 def architecture(name: str) -> Architecture:

@@ -85,7 +85,9 @@ def fit_decision(
     """`outcome` and `strays` must have been scored at temperature 1."""
     task, targets, logits = outcome.task, outcome.targets, outcome.scores.logits.cpu()
     temperature = fit_temperature(logits, targets)
-    decision = Decision(temperature, min_tags=settings.min_tags, source=source)
+    decision = Decision(
+        temperature, min_tags=settings.min_tags, parent_fallback=settings.parent_fallback, source=source
+    )
     if task.multi_label:
         thresholds = fit_thresholds(logits / temperature, targets).tolist()
         return replace(decision, thresholds=dict(zip(task.names, thresholds, strict=True)))

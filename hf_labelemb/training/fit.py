@@ -14,6 +14,7 @@ from transformers import set_seed
 from hf_labelemb.data.batches import TokenDataset
 from hf_labelemb.data.checks import build_label_set, check_known
 from hf_labelemb.data.examples import Examples
+from hf_labelemb.data.parents import with_parents
 from hf_labelemb.data.split import hold_out
 from hf_labelemb.data.tokens import PackingTokenizer
 from hf_labelemb.evaluation.assess import metrics_of, outcomes, without_label
@@ -141,6 +142,12 @@ def _label_set_for(job: Job, examples: Examples, settings: Settings) -> LabelSet
         label_set = _merged(job.base.model.config.label_set, label_set)
     for task in settings.task_weights:
         label_set.task_id(task)
+    label_set = with_parents(label_set, examples, job.described, settings.path_separator)
+    if settings.parent_fallback and not any(task.parents and not task.multi_label for task in label_set.tasks):
+        raise InputError(
+            "parent_fallback needs a single-label task whose labels have parents. Give them with --labels, "
+            "--parent-column or --path-separator."
+        )
     return label_set
 
 
@@ -148,7 +155,7 @@ def label_set_for_validation(examples: Examples) -> LabelSet:
     """The tasks and labels of training rows, so that a validation file is read in the same way."""
     logging.disable(logging.WARNING)  # `fit` will report on these rows
     try:
-        return build_label_set(examples)
+        return with_parents(build_label_set(examples), examples)
     finally:
         logging.disable(logging.NOTSET)
 
@@ -266,6 +273,7 @@ def _calibrate(model: LabelEmbeddingModel, rows: _Rows, strays: dict[str, Any], 
         name = config.label_set.tasks[task_id].name
         if task_id in enough or name not in config.decisions:
             config.decisions[name] = Decision(min_tags=settings.min_tags, min_fit=UNFITTED_MIN_FIT)
+        config.decisions[name] = replace(config.decisions[name], parent_fallback=settings.parent_fallback)
         if task_id not in enough and settings.target_precision:
             logger.warning(f"Task {name!r} has too few validation rows to aim for a precision, so none is enforced.")
     if not rows.validation:
@@ -290,7 +298,7 @@ def _with_rowless_labels(
 ) -> LabelEmbeddingModel:
     """Add the labels that are described but have no rows, where it is clear which task they belong to."""
     label_set = model.config.label_set
-    used = {name for _, name in label_set.keys} | {label.parent for _, label in described}
+    used = {node for task in label_set.tasks for node in task.nodes} | {label.parent for _, label in described}
     used.add(model.config.provenance["settings"]["out_of_scope_label"])
     for task in label_set.tasks:
         owners = (task.name, None) if len(label_set.tasks) == 1 else (task.name,)

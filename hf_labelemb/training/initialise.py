@@ -1,6 +1,7 @@
 """Building a model that is ready to train: its encoder from a pretrained start, its labels from names and texts."""
 
 import copy
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -12,12 +13,13 @@ from hf_labelemb.data.batches import TokenDataset
 from hf_labelemb.inference.predictor import chunks, read_roughly
 from hf_labelemb.models.base import LabelEmbeddingModel
 from hf_labelemb.models.configuration import EncoderConfig
-from hf_labelemb.models.encoders import Encoder, TransformerEncoder, build_encoder
+from hf_labelemb.models.encoders import Encoder, SpelledTable, TransformerEncoder, build_encoder
 from hf_labelemb.models.label_set import LabelSet
 from hf_labelemb.models.label_vectors import tokens_of
 from hf_labelemb.models.registry import architecture
 from hf_labelemb.training.pretrained import Start, fitted_to
 from hf_labelemb.training.settings import Settings
+from hf_labelemb.training.vocabulary import spelling_parts
 
 _MIN_WINDOW = 32
 _MAX_WINDOW = {True: 256, False: 2048}  # by whether the encoder is a transformer
@@ -45,11 +47,18 @@ def pretrained_encoder(config: EncoderConfig, start: Start) -> Encoder:
         encoder.words.start_from(fitted_to(start.table, config.embedding_size))
     if bigrams := getattr(encoder, "bigrams", None):
         bigrams.start_from(torch.zeros_like(bigrams.weight))  # so that a pair never seen adds nothing
+    if isinstance(encoder.words, SpelledTable):
+        encoder.words.parts.start_from(torch.zeros_like(encoder.words.parts.weight))
+        encoder.words.parts_of.copy_(spelling_parts(start.tokenizer, config.vocab_size, config.spelling_buckets))
     return encoder
 
 
 def new_model(start: Start, settings: Settings, label_set: LabelSet, lengths: Tensor) -> LabelEmbeddingModel:
     entry, fields = architecture(settings.architecture), encoder_fields(start, settings, lengths)
+    # Telling more labels apart takes larger logits; with few labels, large ones overfit.
+    fields.setdefault(
+        "logit_scale", round(1 + 3.3 * math.log(max(2, *(len(task.labels) for task in label_set.tasks))), 1)
+    )
     config = entry.config_class(label_set=label_set, **fields, **entry.config_class.fields_from(start.tokenizer))
     return entry.model_class(config, pretrained_encoder(config, start)).eval()
 
@@ -112,7 +121,10 @@ def start_labels(
     model.label_vectors[rows] = torch.where(named, vectors, model.label_vectors[rows])
     if model.matches_by_cosine:
         blend = name_weight * F.normalize(vectors) * named + (1 - name_weight) * class_means(model, dataset)[rows]
-        model.label_vectors[rows] = F.normalize(blend + 1e-4 * model.label_vectors[rows])
+        # Bigram vectors start at zero. If their part of the labels did too, neither would get a gradient.
+        jitter = torch.randn_like(blend)
+        idle = F.normalize(jitter * ~blend.any(0))
+        model.label_vectors[rows] = F.normalize(F.normalize(blend + 1e-5 * jitter) + idle)
     for task_id, items in dataset.by_task().items():
         if label_set.tasks[task_id].multi_label:
             _start_tag_biases(model, items, task_id, new)

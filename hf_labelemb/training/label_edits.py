@@ -14,7 +14,7 @@ from hf_labelemb.models.base import LabelEmbeddingModel
 from hf_labelemb.models.decisions import Decision
 from hf_labelemb.models.errors import InputError, quoted
 from hf_labelemb.models.label_set import Label, LabelSet, Task
-from hf_labelemb.models.label_vectors import TAG_COSINE, contrasted, meaning_vectors, tokens_of
+from hf_labelemb.models.label_vectors import TAG_COSINE, meaning_vectors, tokens_of
 from hf_labelemb.models.registry import architecture
 from hf_labelemb.training.initialise import new_model, relabelled
 from hf_labelemb.training.pretrained import load_start
@@ -110,8 +110,8 @@ def _place(
     centroids = F.normalize(torch.stack([shot.sum(0) for shot in shots]) + _MEANING_AS_EXAMPLES * meanings)
     model.label_centroids[at], model.label_counts[at] = centroids, centroids.new_tensor([len(shot) for shot in shots])
     if whole_task:
-        model.label_vectors[at] = centroids if task.multi_label else contrasted(centroids)
-        model.label_bias[at] = -model.config.logit_scale * TAG_COSINE * task.multi_label
+        model.label_vectors[at] = centroids
+        model.label_bias[at] = -model.config.scale(task_id) * TAG_COSINE * task.multi_label
         model.config.decisions[task.name] = Decision(min_fit=_ZERO_SHOT_MIN_FIT)
     else:
         _compete(model, task_id, new, shots, meanings)
@@ -125,7 +125,8 @@ def remove_labels(model: LabelEmbeddingModel, labels: Labels, task_name: str | N
     task = model.config.label_set.tasks[model.config.task_id(task_name)]
     gone = {task.position(label.name) for label in as_labels(labels)}
     kept = tuple(label for position, label in enumerate(task.labels) if position not in gone)
-    return relabelled(model, model.config.label_set.with_task(replace(task, labels=kept)))[0]
+    task = replace(task, labels=kept, inner=task.inner + task.labels).pruned()  # a removed parent stays as a node
+    return relabelled(model, model.config.label_set.with_task(task))[0]
 
 
 def rename_label(model: LabelEmbeddingModel, old: Any, new: Any, task_name: str | None = None) -> LabelEmbeddingModel:
@@ -139,6 +140,7 @@ def rename_label(model: LabelEmbeddingModel, old: Any, new: Any, task_name: str 
             label, name=renamed.get(label.name, label.name), parent=renamed.get(label.parent or "", label.parent)
         )
 
+    task = replace(task, inner=tuple(map(under_new_name, task.inner)))
     task = task.with_labels(tuple(map(under_new_name, task.labels)))
     config.label_set, config.default_task = config.label_set.with_task(task), config.default_task
     decision = config.decision(task_id)

@@ -5,25 +5,30 @@ fast:
   settings:
     encoder_type: static
     embedding_size: 128
-    bigram_size: 16
+    bigram_size: 32
+    spelling_buckets: 32768
     token_dropout: 0.1
-    logit_scale: 16
-    epochs: 5
-    min_steps: 300
-    batch_size: 64
+    tag_logit_scale: 40
+    epochs: 3
+    min_steps: 250
+    batch_size: 128
     learning_rate: 0.01
-    table_learning_rate: 0.05
+    table_learning_rate: 0.08
     name_weight: 0.1
   architectures:
-    leam: {anchor_weight: 0.1}
+    leam: {attention_gain: 2, anchor_weight: 0}
     mtle: {}
     exam: {residual: true, aggregation_ratio: 0.25, learning_rate: 0.003}
     mthia: {bigram_size: 0, recurrent_size: 32, batch_size: 32, learning_rate: 0.005, task_mixing: proportional}
+    order: {}
 
 accurate:
   default_architecture: mtle
   settings:
     encoder_type: transformer
+    logit_scale: 20
+    tag_logit_scale: 30
+    encoder_dropout: 0
     epochs: 3
     min_steps: 160
     batch_size: 32
@@ -39,6 +44,7 @@ accurate:
     exam: {residual: true, aggregation_ratio: 0.25}
     laco: {head: cosine}
     mthia: {recurrent_size: 64}
+    order: {}
 
 paper:
   default_architecture: leam
@@ -85,3 +91,12 @@ paper:
       task_mixing: uniform
       epochs: 10
       task_epochs: 1
+    order:
+      encoder_type: gru
+      embedding_size: 300
+      recurrent_size: 1024
+      margin_weight: 1.0
+      parent_weight: 0.0
+      batch_size: 128
+      max_grad_norm: 2.0
+      epochs: 10

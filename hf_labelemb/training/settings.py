@@ -62,6 +62,9 @@ class Settings(BaseModel):
     out_of_scope_label: str | None = None
     min_tags: int = Field(0, ge=0)
 
+    path_separator: str | None = Field(None, min_length=1)
+    parent_fallback: float = Field(0.0, ge=0, le=1)
+
     model: dict[str, Any] = {}
 
     def flat(self) -> dict[str, Any]:

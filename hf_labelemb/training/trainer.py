@@ -23,6 +23,8 @@ from hf_labelemb.training.optimizer import TableAwareAdamW
 
 logger = logging.getLogger(__name__)
 
+_BIGRAM_RATE_FACTOR = 2  # a pair of tokens starts from zero, and is seen far less often than a token
+
 
 class ZooTrainer(Trainer):
     """What training any model of the zoo needs. Takes Trainer's arguments, and:
@@ -67,6 +69,7 @@ class ZooTrainer(Trainer):
                 by_row = parameter in tables
                 rate = self.encoder_learning_rate if ".backbone." in name else None
                 rate = (self.table_learning_rate if by_row else rate) or self.args.learning_rate
+                rate *= _BIGRAM_RATE_FACTOR if by_row and ".bigrams." in name else 1
                 if parameter.requires_grad:
                     groups[rate, self.args.weight_decay * (parameter.ndim > 1), by_row].append(parameter)
             self.optimizer = TableAwareAdamW(

@@ -3,13 +3,18 @@
 from collections import Counter
 from collections.abc import Iterable
 from typing import Any
+from zlib import crc32
 
+import torch
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
+from torch import Tensor
 from transformers import PreTrainedTokenizerFast
 
+from hf_labelemb.models.encoders import SPELLING_PARTS
 from hf_labelemb.models.errors import InputError
 
 PAD, UNKNOWN = "[PAD]", "[UNK]"
+_SPELLING_RUN = 5
 _MAX_WORDS = 100_000
 _SAMPLED_ROWS = 200_000
 
@@ -59,3 +64,15 @@ def learn_tokenizer(texts: list[str], min_rows: int) -> Any:
     if not (characters := shared(character_rows)):
         raise InputError("There is too little text to learn a vocabulary from. Use a pretrained encoder.")
     return word_tokenizer([*shared(word_rows), *characters, *(f"##{character}" for character in characters)])
+
+
+def spelling_parts(tokenizer: Any, size: int, buckets: int) -> Tensor:
+    """For each token, [size, SPELLING_PARTS], the hashes of its Han characters or its runs of five letters."""
+    table = [[0] * SPELLING_PARTS] * size
+    for token, number in tokenizer.get_vocab().items():
+        word = token.lstrip("#▁Ġ").lower()
+        run = 1 if "\u3400" <= word[:1] <= "\u9fff" else _SPELLING_RUN
+        starts = range(min(max(1, len(word) - run + 1), SPELLING_PARTS))
+        parts = [1 + crc32(word[start : start + run].encode()) % buckets for start in starts]
+        table[number] = parts + [0] * (SPELLING_PARTS - len(parts))
+    return torch.tensor(table, dtype=torch.int32)

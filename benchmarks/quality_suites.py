@@ -1,0 +1,96 @@
+"""Accuracy, calibration, abstention, evidence and label edits, all at default settings."""
+
+import random
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.corpora import OUT_OF_SCOPE, Corpus, Row, few_shot, labels_of, read, texts_of
+from benchmarks.harness import measure_peer
+from benchmarks.measure import seconds
+from benchmarks.ours import fitted, kept, scores_on, with_defaults
+from benchmarks.peer_suites import INTENT_CORPORA, SEEDS
+from hf_labelemb import ARCHITECTURES, TextClassifier
+
+FAST_CORPORA = (*INTENT_CORPORA, "ag_news", "dbpedia14", "ohsumed", "thucnews_titles", "reuters21578", "goemotions")
+ACCURATE_CORPORA = (*INTENT_CORPORA, "thucnews_titles", "sib200_ja")
+
+
+def _quality(data: Path, corpus: str, preset: str, seed: int) -> Row:
+    model = with_defaults(data, corpus, preset, seed)
+    row = {"corpus": corpus, "system": preset, "seed": seed, **scores_on(model, Corpus.load(data, corpus).test)}
+    if strays := [row for row in read(data, corpus, "test") if row.get("label") == OUT_OF_SCOPE]:
+        row["out_of_scope_recall"] = float(np.mean([answer.abstained for answer in model.classify(texts_of(strays))]))
+        row["answered_rightly"] = row["coverage"] * row["answered_accuracy"]
+    return row
+
+
+def quality_fast(data: Path) -> list[Row]:
+    return [_quality(data, corpus, "fast", seed) for corpus in FAST_CORPORA for seed in SEEDS]
+
+
+def quality_accurate(data: Path) -> list[Row]:
+    return [_quality(data, corpus, "accurate", 0) for corpus in ACCURATE_CORPORA]
+
+
+def quality_svm(data: Path) -> list[Row]:
+    rows = [measure_peer(data, corpus, "SVM") for corpus in FAST_CORPORA[3:]]
+    return [
+        {key: value for key, value in row.items() if not key.endswith(("seconds", "second", "bytes"))} for row in rows
+    ]
+
+
+def new_labels(data: Path) -> list[Row]:
+    """Train on 67 labels of Banking77, add the other 10 from five examples each, and score all 77 together."""
+    corpus, rows = Corpus.load(data, "banking77"), []
+    new = random.Random(0).sample(sorted(set(labels_of(corpus.train))), 10)
+    old_train, old_test = ([row for row in part if row["label"] not in new] for part in (corpus.train, corpus.test))
+    new_train, new_test = ([row for row in part if row["label"] in new] for part in (corpus.train, corpus.test))
+    for preset in ("accurate", "fast"):
+        model = (
+            kept("banking67-accurate", old_train, preset=preset)
+            if preset == "accurate"
+            else fitted(old_train, preset=preset)
+        )
+        before = scores_on(model, old_test)["accuracy"]
+        for seed in SEEDS:
+            shots = few_shot(new_train, 5, seed)
+            examples = {name: [row["text"] for row in shots if row["label"] == name] for name in new}
+            taken = seconds(lambda: model.add_labels(new, examples))  # noqa: B023
+            with tempfile.TemporaryDirectory() as folder:
+                model.save_pretrained(folder)
+                reloaded = TextClassifier.from_pretrained(folder)
+                old, added = (scores_on(reloaded, part)["accuracy"] for part in (old_test, new_test))
+            rows.append(
+                {"system": preset, "seed": seed, "old_before": before, "old_after": old, "new": added, "seconds": taken}
+            )
+            model.remove_labels(new)
+    return rows
+
+
+def _score_drops(model: TextClassifier, text: str, chance: random.Random) -> tuple[float, float]:
+    """How much the predicted label's probability falls without the top fifth of the words, and without a random one."""
+    found = model.explain(text)
+    count = max(1, round(len(found.spans) / 5))
+    variants = []
+    for removed in (sorted(found.spans, key=lambda span: -span.weight)[:count], chance.sample(found.spans, count)):
+        gone = {place for span in removed for place in range(span.start, span.end)}
+        variants.append("".join(character for place, character in enumerate(text) if place not in gone))
+    top, other = found.score - model.predict_proba(variants)[:, list(model.classes_).index(found.label)]
+    return float(top), float(other)
+
+
+def evidence(data: Path) -> list[Row]:
+    """On 300 test texts of CLINC150, trained on 20 rows for each of 30 of its labels."""
+    corpus, chance, rows = Corpus.load(data, "clinc150"), random.Random(0), []
+    names = chance.sample(sorted(set(labels_of(corpus.train))), 30)
+    train, test = (
+        few_shot([row for row in part if row["label"] in names], count, 0)
+        for part, count in ((corpus.train, 20), (corpus.test, 10))
+    )
+    for name, entry in ARCHITECTURES.items():
+        model = fitted(train, architecture=name, preset=entry.preset or "accurate", refit=False, min_steps=100)
+        top, other = np.mean([_score_drops(model, text, chance) for text in texts_of(test)], axis=0)
+        rows.append({"system": name, "top_words_drop": top, "random_words_drop": other, "ratio": top / other})
+    return rows

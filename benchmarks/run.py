@@ -1,0 +1,44 @@
+"""Run benchmark suites and rewrite the results page: python -m benchmarks.run DATA [SUITE ...]
+
+DATA is a folder of corpora as <name>/<split>.jsonl.gz. Each suite writes benchmarks/results/<suite>.json.
+"""
+
+import logging
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from benchmarks import paper_suites, peer_suites, quality_suites
+from benchmarks.corpora import Row
+from benchmarks.harness import save
+
+_ALL: list[Callable[[Path], list[Row]]] = [
+    peer_suites.fast,
+    peer_suites.few_shot_setfit,
+    peer_suites.few_shot_ours,
+    peer_suites.zero_shot,
+    quality_suites.quality_fast,
+    quality_suites.quality_accurate,
+    quality_suites.quality_svm,
+    quality_suites.new_labels,
+    quality_suites.evidence,
+    paper_suites.leam_attention,
+    paper_suites.multi_task,
+    paper_suites.mtle_updates,
+]
+SUITES = {suite.__name__: suite for suite in _ALL}
+
+
+def main(data: Path, suites: Annotated[list[str] | None, typer.Argument(help=", ".join(SUITES))] = None) -> None:
+    if unknown := set(suites or ()) - SUITES.keys():
+        raise typer.BadParameter(f"There is no suite {sorted(unknown)}. Choose from {', '.join(SUITES)}.")
+    logging.getLogger("hf_labelemb").setLevel(logging.ERROR)
+    for name in suites or ["fast"]:
+        print(f"Running {name}", flush=True)
+        save(name, SUITES[name](data))
+
+
+if __name__ == "__main__":
+    typer.run(main)
