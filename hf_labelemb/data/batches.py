@@ -77,6 +77,10 @@ class TokenDataset(Dataset):
     def by_task(self) -> dict[int, "TokenDataset"]:
         return {task: self.take((self.task_ids == task).nonzero()[:, 0]) for task in self.task_ids.unique().tolist()}
 
+    @property
+    def token_count(self) -> int:
+        return int(self.tokens.lengths[self.rows].sum())
+
     def texts(self) -> Packed:
         return self.tokens.take(self.rows)
 

@@ -30,7 +30,7 @@ from hf_labelemb.training.label_edits import add_labels
 from hf_labelemb.training.loop import processes, run_trainer
 from hf_labelemb.training.pretrained import load_start
 from hf_labelemb.training.resume import claim_checkpoints
-from hf_labelemb.training.settings import Settings, resolve
+from hf_labelemb.training.settings import Settings, resolve, with_exact_epochs
 from hf_labelemb.training.trainer import LabelEmbeddingTrainer
 
 logger = logging.getLogger(__name__)
@@ -123,7 +123,7 @@ def _settings_for(job: Job) -> Settings:
         fixed |= {key: stored[key] for key in ("preset", "encoder") if key in stored}
         if changed := [key for key in given.keys() & fixed.keys() if given[key] != fixed[key]]:
             raise InputError(f"A hot update keeps the model's {quoted(changed)}. Leave that out, or train a new model.")
-        return resolve(stored | {"task_weights": {}} | given | fixed)
+        return resolve(stored | {"task_weights": {}} | with_exact_epochs(given) | fixed)
     sizes = np.array([len(text.encode()) for text in job.examples.texts])
     text_bytes = sum(
         int(sizes[[one is not None for one in targets]].sum()) for targets in job.examples.targets.values()
@@ -219,8 +219,16 @@ def _split(
 
 def _refits(model: LabelEmbeddingModel, rows: _Rows, settings: Settings) -> bool:
     """Whether to train again with the held-out rows: by default, when that takes only seconds."""
-    is_quick = rows.everything.tokens.lengths[rows.everything.rows].sum() <= _REFIT_TOKENS[model.pads]
+    is_quick = rows.everything.token_count <= _REFIT_TOKENS[model.pads]
     return len(rows.training) < len(rows.everything) and bool(is_quick if settings.refit is None else settings.refit)
+
+
+def _within_budget(settings: Settings, training: TokenDataset) -> Settings:
+    """Fewer epochs for much text, where more of them cost most and gain least."""
+    if not settings.token_budget:
+        return settings
+    affordable = max(1, round(settings.token_budget / max(1, training.token_count)))
+    return settings.model_copy(update={"epochs": min(settings.epochs, affordable)})
 
 
 def _train(
@@ -249,7 +257,7 @@ def _train(
 
     if settings.fine_tunes and settings.freeze_word_embeddings:
         model.encoder.backbone.get_input_embeddings().requires_grad_(False)
-    history = run(settings, title)
+    history = run(_within_budget(settings, training), title)
     if settings.task_epochs:
         for name, parameter in model.named_parameters():
             parameter.requires_grad_(name.startswith(("task_layers.", "label_")))

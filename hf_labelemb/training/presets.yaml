@@ -31,6 +31,7 @@ accurate:
     encoder_dropout: 0
     epochs: 3
     min_steps: 160
+    token_budget: 2500000
     batch_size: 32
     encoder_learning_rate: 0.0002
     learning_rate: 0.001

@@ -38,6 +38,7 @@ class Settings(BaseModel):
 
     epochs: int = Field(3, ge=0)
     min_steps: int = Field(0, ge=0)
+    token_budget: PositiveInt | None = None
     batch_size: PositiveInt = 32
     gradient_accumulation_steps: PositiveInt = 1
     learning_rate: PositiveFloat = 1e-3
@@ -90,6 +91,11 @@ def automatic_preset(architecture_name: str | None, text_bytes: int) -> str:
     return suited or ("accurate" if text_bytes <= ACCURATE_BYTES else "fast")
 
 
+def with_exact_epochs(given: dict[str, Any]) -> dict[str, Any]:
+    """A preset adapts its epochs to the amount of data, but a user who asks for five means five."""
+    return {"min_steps": 0, "token_budget": None} | given if "epochs" in given else given
+
+
 def resolve(given: dict[str, Any], text_bytes: int = 0) -> Settings:
     """Lay `given` over its preset, and check every key and value. `text_bytes` decides the `auto` preset."""
     preset, name = given.get("preset") or "auto", given.get("architecture")
@@ -102,7 +108,7 @@ def resolve(given: dict[str, Any], text_bytes: int = 0) -> Settings:
         raise InputError(
             f"{entry.title} cannot run under the preset {preset!r}. Use {quoted(presets_for(entry.name))}."
         )
-    values = recipe["settings"] | recipe["architectures"][entry.name] | given
+    values = recipe["settings"] | recipe["architectures"][entry.name] | with_exact_epochs(given)
     return checked(values | {"preset": preset, "architecture": entry.name}, entry.config_class)
 
 
