@@ -14,12 +14,12 @@ from benchmarks.peer_suites import INTENT_CORPORA, SEEDS
 from hf_labelemb import ARCHITECTURES, TextClassifier
 
 FAST_CORPORA = (*INTENT_CORPORA, "ag_news", "dbpedia14", "ohsumed", "thucnews_titles", "reuters21578", "goemotions")
-ACCURATE_CORPORA = (*INTENT_CORPORA, "thucnews_titles", "sib200_ja")
+ACCURATE_CORPORA = (*INTENT_CORPORA, "ag_news", "thucnews_titles", "sib200_ja", "reuters21578", "goemotions")
 
 
 def _quality(data: Path, corpus: str, preset: str, seed: int) -> Row:
     model = with_defaults(data, corpus, preset, seed)
-    row = {"corpus": corpus, "system": preset, "seed": seed, **scores_on(model, Corpus.load(data, corpus).test)}
+    row: Row = {"corpus": corpus, "system": preset, "seed": seed, **scores_on(model, Corpus.load(data, corpus).test)}
     if strays := [row for row in read(data, corpus, "test") if row.get("label") == OUT_OF_SCOPE]:
         row["out_of_scope_recall"] = float(np.mean([answer.abstained for answer in model.classify(texts_of(strays))]))
         row["answered_rightly"] = row["coverage"] * row["answered_accuracy"]

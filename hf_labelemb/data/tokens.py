@@ -1,6 +1,7 @@
 """Texts to packed tokens, quickly."""
 
 import tempfile
+from collections.abc import Collection, Sequence
 from itertools import chain, filterfalse, repeat
 from operator import contains
 from pathlib import Path
@@ -104,6 +105,6 @@ def _joined(parts: list[Packed]) -> Packed:
     return Packed(torch.cat([part.ids for part in parts]), torch.cat([part.lengths for part in parts]))
 
 
-def pack(rows: list[list[int]]) -> Packed:
+def pack(rows: Sequence[Collection[int]]) -> Packed:
     ids = np.fromiter(chain.from_iterable(rows), dtype=np.int64)
     return Packed(torch.from_numpy(ids), torch.tensor([len(row) for row in rows], dtype=torch.long))

@@ -66,8 +66,8 @@ class ZooModel(PreTrainedModel):
     def _init_weights(self, module: nn.Module) -> None:
         if isinstance(module, TokenTable):
             nn.init.normal_(module.weight, std=module.embedding_dim**-0.5)
-        elif hasattr(module, "reset_parameters"):
-            module.reset_parameters()
+        elif reset := getattr(module, "reset_parameters", None):
+            reset()
 
 
 class LabelEmbeddingModel(ZooModel):
@@ -78,6 +78,7 @@ class LabelEmbeddingModel(ZooModel):
 
     config: LabelEmbeddingConfig
     auto_classes = ("AutoModel", "AutoModelForSequenceClassification")
+    encoder: Any  # a scorer may need more of it than all encoders share
     label_vectors: nn.Parameter
     label_centroids: Tensor
     label_counts: Tensor

@@ -42,7 +42,7 @@ def encoder_fields(start: Start, settings: Settings, lengths: Tensor) -> dict[st
 def pretrained_encoder(config: EncoderConfig, start: Start) -> Encoder:
     if start.backbone is not None:
         return TransformerEncoder(config, start.backbone)
-    encoder = build_encoder(config)
+    encoder: Any = build_encoder(config)
     if start.table is not None:
         encoder.words.start_from(fitted_to(start.table, config.embedding_size))
     if bigrams := getattr(encoder, "bigrams", None):

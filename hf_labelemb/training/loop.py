@@ -99,6 +99,6 @@ def run_trainer(
         trainer.train(resume_from_checkpoint=str(latest) if latest else None)
     # accelerate leaves `forward` wrapped in autocast, which would make later scores differ from a reloaded model's.
     trainer.accelerator.unwrap_model(model, keep_fp32_wrapper=False)
-    vars(model).pop("forward", None)
+    model.__dict__.pop("forward", None)
     model.eval()
     return trainer.state.log_history

@@ -1,6 +1,5 @@
 """The settings of the hypernym, entailment and retrieval models."""
 
-import difflib
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -10,7 +9,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 
 from hf_labelemb.models.errors import InputError, quoted
 from hf_labelemb.models.order_points import OrderPointsConfig
-from hf_labelemb.training.settings import PRESETS, Settings, checked
+from hf_labelemb.training.settings import PRESETS, Settings, checked, refuse_unknown, with_exact_epochs
 
 # The classifiers' settings that also mean something here.
 _SHARED = """
@@ -51,11 +50,8 @@ def resolve_order(given: dict[str, Any], config_class: type[OrderPointsConfig]) 
         raise InputError(f"There is no preset {preset!r}. Choose from {quoted(PRESETS)}.")
     if given.get("architecture", name) != name:
         raise InputError(f"These settings are for {given['architecture']!r}, not {name}. Leave `architecture` out.")
-    known = [*_SHARED, *_OWN[name], *config_class.settings()]
-    for key in given.keys() - known:
-        near = difflib.get_close_matches(str(key), known)
-        advice = f"Did you mean {quoted(near)}?" if near else f"It has {quoted(sorted(known), len(known))}."
-        raise InputError(f"{name} has no setting {key!r}. {advice}")
+    refuse_unknown(given, [*_SHARED, *_OWN[name], *config_class.settings()], name)
     preset = "fast" if preset == "auto" else preset
     values = _presets()[name]["fast-text" if (preset, given.get("term_encoder")) == ("fast", "text") else preset]
-    return checked(values | given | {"preset": preset, "architecture": name}, config_class, OrderSettings)
+    values = values | with_exact_epochs(given)
+    return checked(values | {"preset": preset, "architecture": name}, config_class, OrderSettings)

@@ -112,13 +112,17 @@ def resolve(given: dict[str, Any], text_bytes: int = 0) -> Settings:
     return checked(values | {"preset": preset, "architecture": entry.name}, entry.config_class)
 
 
+def refuse_unknown(values: dict[str, Any], known: list[str], owner: str) -> None:
+    for key in values.keys() - known:
+        near = difflib.get_close_matches(str(key), known)
+        advice = f"Did you mean {quoted(near)}?" if near else f"It has {quoted(sorted(known), len(known))}."
+        raise InputError(f"{owner} has no setting {key!r}. {advice}")
+
+
 def checked(values: dict[str, Any], config_class: type[EncoderConfig], schema: type[Settings] = Settings) -> Settings:
     model_types = {entry.name: entry.type for entry in fields(config_class) if entry.name in config_class.settings()}
     known = [*(name for name in schema.model_fields if name != "model"), *model_types]
-    for key in values.keys() - known:
-        near = difflib.get_close_matches(str(key), known)
-        advice = f"Did you mean {quoted(near)}?" if near else "`labelemb list settings` shows them all."
-        raise InputError(f"{config_class.model_type} has no setting {key!r}. {advice}")
+    refuse_unknown(values, known, config_class.model_type)
     model = {key: _validated(key, model_types[key], value) for key, value in values.items() if key in model_types}
     config_class(**model)  # refuses values out of bounds, and an encoder that the architecture cannot run on
     try:

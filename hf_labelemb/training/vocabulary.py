@@ -19,7 +19,7 @@ _MAX_WORDS = 100_000
 _SAMPLED_ROWS = 200_000
 
 
-def without_markers(backend: Tokenizer, pad_token: str, unk_token: str | None) -> Any:
+def without_markers(backend: Tokenizer, pad_token: str | None, unk_token: str | None) -> Any:
     """A tokenizer that never adds special tokens or truncates: models cut windows and add markers themselves."""
     backend.post_processor = processors.TemplateProcessing(single="$A", pair="$A $B:1")
     backend.no_truncation()
