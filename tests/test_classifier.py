@@ -260,3 +260,12 @@ def test_another_script_gets_the_multilingual_encoder(pairs, caplog):
     assert "multilingual" in caplog.text
     assert classifier.predict(texts).tolist() == [0, 0, 0, 1, 1, 1]
     assert classifier.model.config.unk_token_id not in classifier.predictor.tokenize(texts).ids
+
+
+def test_a_preset_trains_fewer_epochs_on_much_text_unless_the_user_names_a_number(encoder):
+    def epochs(**settings):
+        tiny = {"min_steps": 0, "token_budget": 100, "precision": "float32"} if "epochs" not in settings else {}
+        model = TextClassifier("accurate", None, encoder, tiny | settings).fit(*toy.tickets()).model
+        return model.config.provenance["history"][-1]["epoch"]
+
+    assert [epochs(), epochs(token_budget=10**6), epochs(epochs=2)] == [1, 3, 2]

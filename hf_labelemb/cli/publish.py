@@ -40,12 +40,28 @@ def push(
 
 def export(
     model: options.Model,
-    space: Annotated[Path, Option(help="A new folder for a Gradio Space with the model.", show_default=False)],
+    onnx: Annotated[Path | None, Option(metavar="FILE.onnx", help="One file that runs without torch.")] = None,
+    int8: Annotated[bool, Option("--int8", help="Store the ONNX model's weights in a quarter of the space.")] = False,
+    task: options.TaskName = None,
+    space: Annotated[Path | None, Option(help="A new folder for a Gradio Space with the model.")] = None,
     revision: options.Revision = None,
 ) -> None:
-    """Write the demo page and the model as a Space."""
-    write_space(load_classifier(model, revision), space)
-    logger.info(f"Wrote the Space to {space}.")
+    """Write the model as ONNX, or with its demo page as a Space."""
+    if not (onnx or space):
+        raise InputError("Say what to write: --onnx FILE.onnx or --space FOLDER.")
+    if (int8 or task) and not onnx:
+        raise InputError("--int8 and --task go with --onnx.")
+    if onnx and not (find_spec("onnx") and find_spec("onnxruntime")):
+        raise InputError("Exporting needs ONNX: pip install onnx onnxruntime")
+    predictor = load_classifier(model, revision)
+    if onnx:
+        from hf_labelemb.inference.onnx_export import export_onnx
+
+        export_onnx(predictor, onnx, task, int8)
+        logger.info(f"Wrote the ONNX model to {onnx}.")
+    if space:
+        write_space(predictor, space)
+        logger.info(f"Wrote the Space to {space}.")
 
 
 def demo(

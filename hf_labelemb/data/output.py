@@ -41,12 +41,13 @@ def write_tables(chunks: Iterable[tuple[Table, Added]], out: Path | None) -> int
     write = _WRITERS.get(unpacked_name(out).suffix.lower())
     if write is None:
         raise InputError(f"Cannot tell the format of {out} from its name. End it with one of {quoted(_WRITERS)}.")
-    with _whole_file(Path(out)) as file:
+    with whole_file(Path(out)) as file:
         return write(_with_free_names(chunks), file)
 
 
 @contextmanager
-def _whole_file(out: Path) -> Iterator[Any]:
+def whole_file(out: Path) -> Iterator[Any]:
+    """A binary file that takes the place of `out` once it is written to the end."""
     if out.is_dir():
         raise InputError(f"{out} is a folder. Give the name of a file to write.")
     target = out.resolve()  # through a link, not over it

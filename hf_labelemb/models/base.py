@@ -145,16 +145,18 @@ class LabelEmbeddingModel(ZooModel):
 
     def read(self, tokens: Packed, task_id: int) -> Scores:
         """Score any number of texts of any length. A label gets its best score over a text's windows."""
-        if int(tokens.lengths.max()) <= self.config.window:
+        if not torch.jit.is_tracing() and int(tokens.lengths.max()) <= self.config.window:
             scores = self._score_in_batches(tokens, task_id)
         else:
             windows, texts = tokens.windows(self.config.window)
-            scores = _best_of_windows(self._score_in_batches(windows, task_id), texts, len(tokens))
+            scores = _best_of_windows(self._score_in_batches(windows, task_id), texts, tokens.count)
         if self.training:
             return scores
         return Scores(scores.logits / self.config.decision(task_id).temperature, scores.embeddings)
 
     def _score_in_batches(self, tokens: Packed, task_id: int) -> Scores:
+        if torch.jit.is_tracing():  # an exported graph takes one path, whatever the size
+            return self.score(tokens, task_id)
         label_count = len(self.config.label_set.tasks[task_id].labels)
         budget = min(self.encoder.batch_tokens, _BATCH_CELLS // label_count)
         if (tokens.mask.numel() if self.pads and len(tokens) < budget else tokens.ids.shape[0] + len(tokens)) <= budget:
@@ -169,7 +171,7 @@ class LabelEmbeddingModel(ZooModel):
         """Which texts are empty, or consist mostly of tokens outside the vocabulary, [B]."""
         unknown = -1 if self.config.unk_token_id is None else self.config.unk_token_id
         owners = torch.searchsorted(tokens.ends, (tokens.ids == unknown).nonzero()[:, 0], right=True)
-        return (2 * torch.bincount(owners, minlength=len(tokens)) > tokens.lengths) | (tokens.lengths == 0)
+        return (2 * torch.bincount(owners, minlength=tokens.count) > tokens.lengths) | (tokens.lengths == 0)
 
     def decide(self, tokens: Packed, task_id: int, scores: Scores | None = None) -> Verdicts:
         """Apply the task's thresholds and abstention to texts, reading them unless their `scores` are given."""
@@ -242,6 +244,6 @@ def _best_of_windows(windows: Scores, texts: Tensor, text_count: int) -> Scores:
         0, texts[:, None].expand_as(windows.logits), windows.logits, "amax", include_self=False
     )
     holds_best = windows.logits.amax(1) == logits.amax(1)[texts]
-    numbers = torch.arange(len(texts), device=texts.device) * holds_best
+    numbers = torch.arange(texts.shape[0], device=texts.device) * holds_best
     best = windows.take(numbers.new_zeros(text_count).scatter_reduce(0, texts, numbers, "amax"))
     return Scores(logits, best.embeddings, label_states=best.label_states)

@@ -28,7 +28,7 @@ class TokenTable(nn.Embedding):
 
     def distinct(self, ids: Tensor) -> Rows:
         """Look each distinct id up once."""
-        if ids.shape[0] < _FEW_TOKENS:
+        if torch.jit.is_tracing() or ids.shape[0] < _FEW_TOKENS:
             return Rows.of(self(ids))
         if ids.shape[0] * 8 < self.num_embeddings:
             present, index = ids.unique(return_inverse=True)
@@ -132,7 +132,8 @@ class RegionEncoder(Encoder):
     def forward(self, tokens: Packed) -> TokenStates:
         words, units = self.words.distinct(tokens.ids), self.context_units.distinct(tokens.ids)
         regions = tokens.neighbours(words.index, self.radius, fill=words.table.shape[0])
-        around = F.pad(words.table, (0, 0, 0, 1)).index_select(0, regions.flatten()).unflatten(0, regions.shape)
+        around = F.pad(words.table, (0, 0, 0, 1)).index_select(0, regions.flatten())
+        around = around.view(*regions.shape, self.width)
         projected = units.table.index_select(0, units.index).view_as(around) * around
         return TokenStates(tokens, Rows.of(projected.amax(1)))
 
@@ -172,7 +173,7 @@ class TransformerEncoder(Encoder):
     def marked(self, tokens: Packed) -> tuple[Packed, Tensor]:
         """The texts between their markers, and a mask [T] of the tokens that were there before."""
         added = len(self.opening) + len(self.closing)
-        marked = Packed(tokens.ids.new_zeros(tokens.ids.shape[0] + added * len(tokens)), tokens.lengths + added)
+        marked = Packed(tokens.ids.new_zeros(tokens.ids.shape[0] + added * tokens.count), tokens.lengths + added)
         places = marked.starts[tokens.owners] + len(self.opening) + tokens.positions
         marked.ids[places] = tokens.ids
         for offset, marker in enumerate(self.opening):

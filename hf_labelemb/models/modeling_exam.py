@@ -53,7 +53,7 @@ class ExamForSequenceClassification(LabelEmbeddingModel):
         labels, bias, vectors = self.label_vectors[rows], self.label_bias[rows], states.dense()
         if not self.config.interaction:
             owners = states.tokens.owners[:, None].expand_as(vectors)
-            pooled = vectors.new_zeros(len(tokens), vectors.shape[1])
+            pooled = vectors.new_zeros(tokens.count, vectors.shape[1])
             pooled = pooled.scatter_reduce(0, owners, vectors, "amax", include_self=False)
             return Scores(F.linear(pooled, labels, bias), pooled)
         interaction = states.tokens.pad(F.linear(vectors, labels)).transpose(1, 2)

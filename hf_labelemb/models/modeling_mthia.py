@@ -108,7 +108,8 @@ class MtHiaForSequenceClassification(LabelEmbeddingModel):
         is_end = torch.isin(tokens.ids, tokens.ids.new_tensor(self.config.sentence_end_ids))
         opens = F.pad(is_end, (1, 0))[:-1] & ~is_end & (tokens.positions > 0)
         counts = tokens.sum(opens.long()) + 1
-        lengths = torch.bincount(opens.cumsum(0) + tokens.owners, minlength=int(counts.sum()))
+        total: Any = counts.sum()
+        lengths = torch.bincount(opens.cumsum(0) + tokens.owners, minlength=total)
         sentences, sources = Packed(tokens.ids, lengths).windows(self.config.max_sentence_tokens)
         return sentences, Packed(sources, torch.bincount(torch.repeat_interleave(counts)[sources]))
 

@@ -14,7 +14,7 @@ def order_energy(specific: Tensor, general: Tensor) -> Tensor:
 
 def energy_table(specific: Tensor, general: Tensor) -> Tensor:
     """The energy of each of `specific` [B, d] with each of `general` [K, d], [B, K]."""
-    if torch.compiler.is_compiling() or torch.jit.is_tracing():  # a traced loop would fix the batch size
+    if torch.jit.is_tracing():  # a traced loop would fix the batch size
         return order_energy(specific[:, None], general)
     parts = specific.split(max(1, _CHUNK_CELLS // max(1, general.numel())))
     return torch.cat([order_energy(part[:, None], general) for part in parts])

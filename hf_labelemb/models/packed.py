@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -21,8 +22,13 @@ class Packed:
         # A tokenizer returns floats for a text with no tokens.
         return cls(input_ids[mask.bool()].long(), mask.sum(1).long())
 
-    def __len__(self) -> int:
+    @property
+    def count(self) -> int:
+        """B. A forward pass uses this and `shape`, because `len` would fix the size in an exported graph."""
         return self.lengths.shape[0]
+
+    def __len__(self) -> int:
+        return self.count
 
     def to(self, device: torch.device) -> "Packed":
         return self if self.ids.device == device else Packed(self.ids.to(device), self.lengths.to(device))
@@ -48,7 +54,8 @@ class Packed:
     @cached_property
     def mask(self) -> Tensor:
         """[B, L], true at tokens. L is at least 1."""
-        return torch.arange(max(int(self.lengths.max()), 1), device=self.ids.device) < self.lengths[:, None]
+        longest: Any = self.lengths.max().clamp(min=1)
+        return torch.arange(longest, device=self.ids.device) < self.lengths[:, None]
 
     def pad(self, values: Tensor, fill: float = 0) -> Tensor:
         """Per-token values [T, ...] as [B, L, ...]."""
@@ -61,7 +68,7 @@ class Packed:
 
     def sum(self, values: Tensor) -> Tensor:
         """Per-token values [T, ...] added up within each text, [B, ...]."""
-        return values.new_zeros(len(self), *values.shape[1:]).index_add(0, self.owners, values)
+        return values.new_zeros(self.count, *values.shape[1:]).index_add(0, self.owners, values)
 
     def softmax(self, scores: Tensor) -> Tensor:
         """Softmax of [T] within each text."""
@@ -72,8 +79,8 @@ class Packed:
     def neighbours(self, values: Tensor, radius: int, fill: int) -> Tensor:
         """For each token, the values [T] from `radius` before it to `radius` after, with `fill` beyond its text."""
         places = torch.arange(values.shape[0], device=values.device).add_(self.owners, alpha=radius)
-        spaced = values.new_full((values.shape[0] + radius * (len(self) + 1) + 1,), fill)
-        spaced[radius:].index_copy_(0, places, values)
+        spaced = values.new_full((values.shape[0] + radius * (self.count + 1) + 1,), fill)
+        spaced.scatter_(0, places + radius, values)
         return torch.stack([spaced[shift:].index_select(0, places) for shift in range(2 * radius + 1)], dim=1)
 
     def take(self, rows: Tensor) -> "Packed":
@@ -96,6 +103,6 @@ class Packed:
         """Cut each text into even windows of at most `size` tokens. Returns them, and the text that each is from."""
         counts = ((self.lengths + size - 1) // size).clamp(min=1)
         texts = torch.repeat_interleave(counts)
-        number = torch.arange(len(texts), device=texts.device) - (counts.cumsum(0) - counts)[texts]
+        number = torch.arange(texts.shape[0], device=texts.device) - (counts.cumsum(0) - counts)[texts]
         lengths, counts = self.lengths[texts], counts[texts]
         return Packed(self.ids, lengths // counts + (number < lengths % counts)), texts

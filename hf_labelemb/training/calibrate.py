@@ -23,6 +23,7 @@ _THRESHOLD_LOGITS = torch.linspace(-5, 3, 81)
 _COMMON_THRESHOLD_ROWS = 20  # a tag with this many validation rows counts its own evidence as much as all tags'
 _MAX_ABSTAINED_SHARE = 0.05
 _MIN_ABSTAINED_SHARE = 0.02
+_ALIKE = 1e-5  # the rounding by which a score may differ from one batch to another
 
 
 def fit_temperature(logits: Tensor, targets: Tensor) -> float:
@@ -75,8 +76,10 @@ def fit_min_fit(fits: Tensor, correct: Tensor, stray_fits: Tensor) -> float:
 def fit_min_score(scores: Tensor, correct: Tensor, precision: float) -> float:
     """The lowest probability above which the answers reach `precision`; over 1 if they never do."""
     scores, order = scores.sort(descending=True)
-    reached = (correct[order].cumsum(0) / torch.arange(1, len(order) + 1) >= precision).nonzero()
-    return float(scores[reached[-1, 0]]) if len(reached) else 2.0
+    below = F.pad(scores[1:], (0, 1))
+    # A threshold cannot part texts that score alike.
+    reached = (correct[order].cumsum(0) / torch.arange(1, len(order) + 1) >= precision) & (scores - below > _ALIKE)
+    return float(scores[reached][-1]) - _ALIKE / 2 if reached.any() else 2.0
 
 
 def fit_decision(
