@@ -175,10 +175,14 @@ class LabelEmbeddingModel(ZooModel):
 
     def decide(self, tokens: Packed, task_id: int, scores: Scores | None = None) -> Verdicts:
         """Apply the task's thresholds and abstention to texts, reading them unless their `scores` are given."""
-        scores, label_set = scores or self.read(tokens, task_id), self.config.label_set
-        task, centroids = label_set.tasks[task_id], self.label_centroids[label_set.rows(task_id)]
+        scores, task = scores or self.read(tokens, task_id), self.config.label_set.tasks[task_id]
         decision = self.config.decision(task_id)
-        return decide(task, decision, scores.logits, scores.embeddings, centroids, self.unreadable(tokens))
+        return decide(task, decision, scores.logits, scores.embeddings, self.anchors(task_id), self.unreadable(tokens))
+
+    def anchors(self, task_id: int) -> Tensor:
+        """Where each of the task's labels lies among the text embeddings, [K, width]."""
+        vectors = self.label_vectors.detach() if self.matches_by_cosine else self.label_centroids
+        return vectors[self.config.label_set.rows(task_id)]
 
     def forward(
         self,

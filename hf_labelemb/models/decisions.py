@@ -6,11 +6,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from .hierarchy import surest_nodes
 from .label_set import Task
 
 DEFAULT_THRESHOLD = 0.5
+UNFITTED_MIN_FIT = 0.1  # for labels that have no validation rows
 
 
 @dataclass(frozen=True)
@@ -18,15 +20,19 @@ class Decision:
     """The rules of one task, and in `source` the rows that they were fitted on."""
 
     temperature: float = 1.0
-    thresholds: dict[str, float] = field(default_factory=dict)  # by tag
+    thresholds: dict[str, float] = field(default_factory=dict)  # by label: a tag's probability, or its own `min_fit`
     min_tags: int = 0
-    min_fit: float = -2.0  # abstain below this likeness to the label's own texts
+    min_fit: float = -2.0  # abstain below this likeness to the best label
     min_score: float = 0.0  # abstain below this probability
     parent_fallback: float = 0.0  # answer with the parent below this probability
     source: str = "defaults"
 
     def threshold_of(self, tag: str) -> float:
         return self.thresholds.get(tag, DEFAULT_THRESHOLD)
+
+    def min_fits(self, task: Task) -> Tensor:
+        """Each label's `min_fit`, [K]."""
+        return torch.tensor([self.thresholds.get(name, self.min_fit) for name in task.names])
 
     def tags(self, probabilities: Tensor, task: Task) -> Tensor:
         """Which tags apply, [B, K]."""
@@ -108,14 +114,13 @@ def probabilities_of(logits: Tensor, task: Task) -> Tensor:
     return logits.float().sigmoid() if task.multi_label else logits.float().softmax(-1)
 
 
-def fit_of(probabilities: Tensor, embeddings: Tensor, centroids: Tensor) -> Tensor:
-    """How well each text fits its best label, [B]: its cosine to that label's centroid, tempered by its score."""
-    scores, best = probabilities.max(1)
-    return torch.cosine_similarity(embeddings.float(), centroids[best].float()) + 0.1 * scores.log()
+def fit_of(scores: Tensor, best: Tensor, embeddings: Tensor, anchors: Tensor) -> Tensor:
+    """How well each text fits its `best` label, [B]: its cosine to that label's anchor, tempered by its score."""
+    return torch.linalg.vecdot(F.normalize(embeddings.float()), F.normalize(anchors.float())[best]) + 0.1 * scores.log()
 
 
 def decide(
-    task: Task, decision: Decision, logits: Tensor, embeddings: Tensor, centroids: Tensor, unreadable: Tensor
+    task: Task, decision: Decision, logits: Tensor, embeddings: Tensor, anchors: Tensor, unreadable: Tensor
 ) -> Verdicts:
     probabilities = probabilities_of(logits, task)
     if task.multi_label:
@@ -123,6 +128,8 @@ def decide(
         return Verdicts(task, probabilities, tags, ~tags.any(1))
     falls_back = decision.parent_fallback and task.parents
     fallback = surest_nodes(probabilities, task, decision.parent_fallback) if falls_back else None
-    unsure = (fallback[0] if fallback else probabilities.amax(1)) < decision.min_score
-    unlike = fit_of(probabilities, embeddings, centroids) < decision.min_fit
+    scores, best = probabilities.max(1)
+    unsure = (fallback[0] if fallback else scores) < decision.min_score
+    min_fit = decision.min_fits(task).to(best.device)[best] if decision.thresholds else decision.min_fit
+    unlike = fit_of(scores, best, embeddings, anchors) < min_fit
     return Verdicts(task, probabilities, None, unsure | unlike | unreadable, fallback)

@@ -18,7 +18,6 @@ from hf_labelemb.training.settings import Settings
 logger = logging.getLogger(__name__)
 
 MIN_ROWS = 20  # fewer say less than the defaults do
-UNFITTED_MIN_FIT = 0.2
 _THRESHOLD_LOGITS = torch.linspace(-5, 3, 81)
 _COMMON_THRESHOLD_ROWS = 20  # a tag with this many validation rows counts its own evidence as much as all tags'
 _MAX_ABSTAINED_SHARE = 0.05
@@ -82,9 +81,7 @@ def fit_min_score(scores: Tensor, correct: Tensor, precision: float) -> float:
     return float(scores[reached][-1]) - _ALIKE / 2 if reached.any() else 2.0
 
 
-def fit_decision(
-    outcome: Outcome, centroids: Tensor, strays: Scores | None, settings: Settings, source: str
-) -> Decision:
+def fit_decision(outcome: Outcome, anchors: Tensor, strays: Scores | None, settings: Settings, source: str) -> Decision:
     """`outcome` and `strays` must have been scored at temperature 1."""
     task, targets, logits = outcome.task, outcome.targets, outcome.scores.logits.cpu()
     temperature = fit_temperature(logits, targets)
@@ -96,7 +93,8 @@ def fit_decision(
         return replace(decision, thresholds=dict(zip(task.names, thresholds, strict=True)))
 
     def fits_of(rows: Scores) -> Tensor:
-        return fit_of(probabilities_of(rows.logits / temperature, task), rows.embeddings, centroids).cpu()
+        scores, best = probabilities_of(rows.logits / temperature, task).max(1)
+        return fit_of(scores, best, rows.embeddings, anchors).cpu()
 
     fits, (scores, best) = fits_of(outcome.scores), probabilities_of(logits / temperature, task).max(1)
     correct = best == targets

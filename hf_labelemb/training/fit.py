@@ -21,10 +21,10 @@ from hf_labelemb.evaluation.assess import metrics_of, outcomes, without_label
 from hf_labelemb.hub.folder import quiet_transformers
 from hf_labelemb.inference.predictor import Predictor
 from hf_labelemb.models.base import LabelEmbeddingModel
-from hf_labelemb.models.decisions import Decision
+from hf_labelemb.models.decisions import UNFITTED_MIN_FIT, Decision
 from hf_labelemb.models.errors import InputError, quoted
 from hf_labelemb.models.label_set import Label, LabelSet
-from hf_labelemb.training.calibrate import MIN_ROWS, UNFITTED_MIN_FIT, fit_decision
+from hf_labelemb.training.calibrate import MIN_ROWS, fit_decision
 from hf_labelemb.training.initialise import class_means, new_model, relabelled, start_labels, weigh_labels
 from hf_labelemb.training.label_edits import add_labels
 from hf_labelemb.training.loop import processes, run_trainer
@@ -288,12 +288,12 @@ def _calibrate(model: LabelEmbeddingModel, rows: _Rows, strays: dict[str, Any], 
         return {}
     found = outcomes(model, rows.validation)
     for task_id in enough:
-        outcome, centroids = found[task_id], model.label_centroids[config.label_set.rows(task_id)]
+        outcome = found[task_id]
         with torch.no_grad():
             stray = strays.get(outcome.task.name)
             stray_scores = model.read(stray.to(model.device), task_id) if stray else None
         decision = config.decisions[outcome.task.name] = fit_decision(
-            outcome, centroids, stray_scores, settings, rows.source
+            outcome, model.anchors(task_id), stray_scores, settings, rows.source
         )
         scores = replace(outcome.scores, logits=outcome.scores.logits / decision.temperature)
         texts = rows.validation.tokens.take(outcome.rows).to(model.device)

@@ -17,13 +17,14 @@ from hf_labelemb.models.label_set import Label, LabelSet, Task
 from hf_labelemb.models.label_vectors import TAG_COSINE, meaning_vectors, tokens_of
 from hf_labelemb.models.registry import architecture
 from hf_labelemb.training.initialise import new_model, relabelled
+from hf_labelemb.training.placement import place_among_rivals, place_tags
 from hf_labelemb.training.pretrained import load_start
 from hf_labelemb.training.settings import Settings
 
 Labels = Mapping[Any, str | None] | Iterable[Any]  # names, or descriptions by name
 
-_MEANING_AS_EXAMPLES = 1.5  # a label's words count as this many examples
-_ZERO_SHOT_MIN_FIT = 0.05
+_MEANING_AS_EXAMPLES = 0.7  # a label's words count as this many examples
+_ZERO_SHOT_MIN_FIT = 0.0
 _ZERO_SHOT_LENGTH = torch.tensor([256])
 
 
@@ -107,18 +108,16 @@ def _place(
         F.normalize(model.read(tokenize(texts).to(model.device), task_id).embeddings) if texts else meanings[:0]
         for texts in (examples.get(label.name, []) for label in labels)
     ]
-    centroids = F.normalize(torch.stack([shot.sum(0) for shot in shots]) + _MEANING_AS_EXAMPLES * meanings)
-    model.label_centroids[at], model.label_counts[at] = centroids, centroids.new_tensor([len(shot) for shot in shots])
+    sums = torch.stack([shot.sum(0) for shot in shots]) + _MEANING_AS_EXAMPLES * meanings
+    model.label_centroids[at], model.label_counts[at] = F.normalize(sums), sums.new_tensor(list(map(len, shots)))
     if whole_task:
-        model.label_vectors[at] = centroids
+        model.label_vectors[at] = F.normalize(sums)
         model.label_bias[at] = -model.config.scale(task_id) * TAG_COSINE * task.multi_label
         model.config.decisions[task.name] = Decision(min_fit=_ZERO_SHOT_MIN_FIT)
+    elif task.multi_label:
+        place_tags(model, task_id, new[rows].to(model.device), sums, shots)
     else:
-        _compete(model, task_id, new, shots, meanings)
-
-
-def _compete(model: LabelEmbeddingModel, task_id: int, new: Tensor, shots: list[Tensor], meanings: Tensor) -> None:
-    model.label_vectors[new] = model.label_centroids[new]
+        place_among_rivals(model, task_id, new[rows].to(model.device))
 
 
 def remove_labels(model: LabelEmbeddingModel, labels: Labels, task_name: str | None = None) -> LabelEmbeddingModel:
