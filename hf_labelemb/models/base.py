@@ -229,9 +229,16 @@ class LabelEmbeddingModel(ZooModel):
             known = weights * (targets.float() != NOT_LABELLED)
             total = F.binary_cross_entropy_with_logits(logits.float(), targets.float(), known, reduction="sum")
         else:
-            smoothing = self.config.label_smoothing
-            total = F.cross_entropy(logits.float(), targets.long(), weights, reduction="sum", label_smoothing=smoothing)
+            smoothing, logits = self.config.label_smoothing, logits.float() - self._handicaps(task_id)
+            total = F.cross_entropy(logits, targets.long(), weights, reduction="sum", label_smoothing=smoothing)
         return total / len(logits)
+
+    def _handicaps(self, task_id: int) -> Tensor | float:
+        """A label with few rows must win by a margin in training, or it would be memorised and never predicted."""
+        if not (self.training and self.config.rare_label_rows):
+            return 0.0
+        counts = self.label_counts[self.config.label_set.rows(task_id)].float()
+        return (self.config.rare_label_rows / counts.clamp(min=1)).log1p()
 
 
 def _only_task(task_ids: Tensor) -> int:

@@ -90,6 +90,7 @@ class LabelEmbeddingConfig(EncoderConfig):
     logit_scale: float = setting(20.0, above=0)
     tag_logit_scale: float = setting(20.0, above=0)
     label_smoothing: float = setting(0.0, at_least=0, below=1)
+    rare_label_rows: int = setting(0, at_least=0)
 
     def __post_init__(self, **kwargs: Any) -> None:
         if isinstance(self.label_set, dict):

@@ -15,6 +15,7 @@ fast:
     learning_rate: 0.01
     table_learning_rate: 0.08
     name_weight: 0.1
+    rare_label_rows: 1000
   architectures:
     leam: {attention_gain: 2, anchor_weight: 0}
     mtle: {}
@@ -39,6 +40,7 @@ accurate:
     warmup_share: 0.1
     max_grad_norm: 1.0
     name_weight: 0.3
+    rare_label_rows: 1000
   architectures:
     mtle: {}
     leam: {anchor_weight: 0.1}
