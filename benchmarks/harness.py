@@ -37,8 +37,8 @@ def peer_settings(data: Path, corpus: str, peer: str) -> dict[str, Any]:
     return known[key]
 
 
-def measure_peer(data: Path, corpus: str, peer: str, shots: int | None = None) -> dict[str, Any]:
-    options = {} if peer == "SetFit" else peer_settings(data, corpus, peer)
+def measure_peer(data: Path, corpus: str, peer: str, shots: int | None = None, **options: Any) -> dict[str, Any]:
+    options = options if peer == "SetFit" else peer_settings(data, corpus, peer)
     job = {"data": str(data), "corpus": corpus, "shots": shots, "seed": 0, "options": options}
     result = _in_new_process(PEER_PYTHON, job | {"factory": f"benchmarks.peers:{PEERS[peer]}"})
     return {"corpus": corpus, "system": peer, "seed": 0, **result}

@@ -86,7 +86,7 @@ def _wordnet_rows(split: WordNet, preset: str, tuned_on: str) -> list[Row]:
     ]
 
 
-def wordnet_paper(data: Path) -> list[Row]:
+def order_wordnet_paper(data: Path) -> list[Row]:
     """The `paper` preset beside the baseline that says yes to what the training and validation pairs imply."""
     split = WordNet.by_pairs(data)
     known = np.concatenate([split.train.pairs, split.validation["paper"].true_pairs])
@@ -102,7 +102,7 @@ def wordnet_paper(data: Path) -> list[Row]:
     return baseline + _wordnet_rows(split, "paper", "paper")
 
 
-def wordnet(data: Path) -> list[Row]:
+def order_wordnet(data: Path) -> list[Row]:
     """The default preset on the same pairs. One model and one threshold meet both kinds of negatives."""
     return _wordnet_rows(WordNet.by_pairs(data), "fast", "filtered")
 
@@ -112,7 +112,7 @@ def wordnet_texts(data: Path) -> dict[str, str]:
     return {node["id"]: f"{', '.join(node['lemmas'])}: {node['gloss']}" for node in nodes}
 
 
-def wordnet_unseen(data: Path) -> list[Row]:
+def order_wordnet_unseen(data: Path) -> list[Row]:
     """The text encoder on terms that it never saw, beside always giving the commoner answer."""
     split, texts = WordNet.by_terms(data), wordnet_texts(data)
     predictor, timing = _timed(fit_hypernyms, split.train, {}, split.validation["filtered"], texts)
@@ -124,7 +124,7 @@ def wordnet_unseen(data: Path) -> list[Row]:
     ]
 
 
-def clinc150(data: Path) -> list[Row]:
+def order_clinc150(data: Path) -> list[Row]:
     """In-scope intents under their domains: the flat default model against `order`, on the same encoder."""
     train, validation, test = (in_scope(read(data, "clinc150", split)) for split in SPLITS)
     domains, rows = {row["label"]: row["domain"] for row in train}, []
@@ -145,7 +145,7 @@ SNLI_SYSTEMS: dict[str, dict[str, Any]] = {"order": {}, "cosine": {"comparison":
 FLICKR_SYSTEMS: dict[str, dict[str, Any]] = {"order": {}, "cosine": {"comparison": "cosine", "margin": 0.4}}
 
 
-def snli(data: Path) -> list[Row]:
+def order_snli(data: Path) -> list[Row]:
     """Entailment against the rest."""
     train, validation, test = (read_text_pairs(data / "snli" / f"{split}.jsonl.gz") for split in SPLITS)
     rows = [{"system": "commoner answer", "seed": 0, "accuracy": 1 - float(np.mean(test.labels))}]
@@ -163,7 +163,7 @@ def flickr_images(data: Path, split: str) -> CaptionedImages:
     return replace(images, features=features_of(images, encoder).numpy())
 
 
-def flickr8k(data: Path) -> list[Row]:
+def order_flickr8k(data: Path) -> list[Row]:
     train, validation, test = (flickr_images(data, split) for split in SPLITS)
     rows = []
     for system, settings in FLICKR_SYSTEMS.items():

@@ -112,10 +112,12 @@ class Svm:
 class SetFit:
     """SetFit by its paper's recipe: 20 pair iterations, one epoch, batch 16, a logistic head."""
 
-    def __init__(self, seed: int) -> None:
+    ITERATIONS, BATCH = 20, 16
+
+    def __init__(self, seed: int, max_steps: int = -1) -> None:
         from setfit import SetFitModel
 
-        self.seed = seed
+        self.options = {"seed": seed, "max_steps": max_steps, "num_epochs": 1, "save_strategy": "no"}
         self.model = SetFitModel.from_pretrained(SENTENCE_ENCODER)
 
     def fit(self, texts: list[str], labels: list[Any]) -> None:
@@ -123,9 +125,7 @@ class SetFit:
         from setfit import Trainer, TrainingArguments
 
         with tempfile.TemporaryDirectory() as folder:
-            arguments = TrainingArguments(
-                folder, batch_size=16, num_epochs=1, num_iterations=20, seed=self.seed, save_strategy="no"
-            )
+            arguments = TrainingArguments(folder, batch_size=self.BATCH, num_iterations=self.ITERATIONS, **self.options)
             Trainer(self.model, arguments, Dataset.from_dict({"text": texts, "label": labels})).train()
 
     def predict(self, texts: list[str]) -> list[Any]:

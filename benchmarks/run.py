@@ -1,6 +1,7 @@
 """Run benchmark suites and rewrite the results page: python -m benchmarks.run DATA [SUITE ...]
 
-DATA is a folder of corpora as <name>/<split>.jsonl.gz. Each suite writes benchmarks/results/<suite>.json.
+DATA is a folder of corpora as <name>/<split>.jsonl.gz. Each suite writes benchmarks/results/<suite>.json. With
+none named, those that compare speeds are run.
 """
 
 import logging
@@ -10,12 +11,21 @@ from typing import Annotated
 
 import typer
 
-from benchmarks import paper_suites, peer_suites, quality_suites
+from benchmarks import ablations, interfaces, order, paper_suites, peer_suites, quality_suites, scale
 from benchmarks.corpora import Row
 from benchmarks.harness import save
 
-_ALL: list[Callable[[Path], list[Row]]] = [
+_SPEED: list[Callable[[Path], list[Row]]] = [
     peer_suites.fast,
+    peer_suites.time_to_fasttext,
+    peer_suites.few_shot_pace,
+    interfaces.stock_pipeline,
+    scale.command_line,
+]
+_ALL = [
+    *_SPEED,
+    interfaces.interfaces,
+    scale.scale,
     peer_suites.few_shot_setfit,
     peer_suites.few_shot_ours,
     peer_suites.zero_shot,
@@ -27,6 +37,14 @@ _ALL: list[Callable[[Path], list[Row]]] = [
     paper_suites.leam_attention,
     paper_suites.multi_task,
     paper_suites.mtle_updates,
+    ablations.laco,
+    ablations.exam,
+    order.order_wordnet_paper,
+    order.order_wordnet,
+    order.order_wordnet_unseen,
+    order.order_clinc150,
+    order.order_snli,
+    order.order_flickr8k,
 ]
 SUITES = {suite.__name__: suite for suite in _ALL}
 
@@ -35,7 +53,7 @@ def main(data: Path, suites: Annotated[list[str] | None, typer.Argument(help=", 
     if unknown := set(suites or ()) - SUITES.keys():
         raise typer.BadParameter(f"There is no suite {sorted(unknown)}. Choose from {', '.join(SUITES)}.")
     logging.getLogger("hf_labelemb").setLevel(logging.ERROR)
-    for name in suites or ["fast"]:
+    for name in suites or [suite.__name__ for suite in _SPEED]:
         print(f"Running {name}", flush=True)
         save(name, SUITES[name](data))
 

@@ -165,13 +165,8 @@ def test_retrieval_from_precomputed_features(run, encoder, tmp_path):
 
 def test_retrieval_from_image_files(run, encoder, tmp_path):
     images = pytest.importorskip("PIL.Image")
-    from transformers import ViTConfig, ViTImageProcessorPil, ViTModel
-
-    vision, model, colours = tmp_path / "vision", tmp_path / "model", {"bug": "red", "late": "blue", "price": "lime"}
-    torch.manual_seed(0)
-    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
-    ViTModel(ViTConfig(image_size=8, patch_size=4, initializer_range=0.2, **sizes)).save_pretrained(vision)
-    ViTImageProcessorPil(size={"height": 8, "width": 8}).save_pretrained(vision)
+    vision, model = toy.save_image_encoder(tmp_path / "vision"), tmp_path / "model"
+    colours = {"bug": "red", "late": "blue", "price": "lime"}
     for word, colour in colours.items():
         images.new("RGB", (12, 9), colour).save(tmp_path / f"{word}.png")
     table = toy.write_csv(tmp_path / "a.csv", image=[f"{word}.png" for word in colours], captions=list(colours))

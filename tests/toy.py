@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 import torch
-from transformers import BertConfig, BertModel, BertTokenizer
+from transformers import BertConfig, BertModel, BertTokenizer, ViTConfig, ViTImageProcessorPil, ViTModel
 
 from hf_labelemb import ARCHITECTURES, TextClassifier
 
@@ -79,6 +79,14 @@ def save_encoder(folder):
     model.get_input_embeddings().weight.data.normal_(std=0.2)  # so that words matter more than their positions
     model.save_pretrained(folder)
     return str(folder)
+
+
+def save_image_encoder(folder):
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    ViTModel(ViTConfig(image_size=8, patch_size=4, initializer_range=0.2, **sizes)).save_pretrained(folder)
+    ViTImageProcessorPil(size={"height": 8, "width": 8}).save_pretrained(folder)
+    return folder
 
 
 def classifier(encoder, architecture="leam", preset=None, **settings):

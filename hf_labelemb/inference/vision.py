@@ -20,7 +20,7 @@ def _load(encoder: str) -> tuple[Any, Any]:
     from transformers import AutoImageProcessor, AutoModel, is_vision_available
 
     if not is_vision_available():
-        raise InputError("Reading images needs Pillow: pip install 'hf_labelemb[images]'. Or give their features.")
+        raise InputError("Reading images needs Pillow: pip install pillow. Or give their features.")
     source = str(Path(encoder).expanduser()) if encoder.startswith("~") else encoder
     try:
         # The PIL backend needs no torchvision, and gives the same features whether or not that is installed.

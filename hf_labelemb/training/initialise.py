@@ -146,7 +146,8 @@ def weigh_labels(model: LabelEmbeddingModel, dataset: TokenDataset, settings: Se
     for task_id, items in dataset.by_task().items():
         rows, task = label_set.rows(task_id), label_set.tasks[task_id]
         counts = torch.bincount(items.gold.ids, minlength=len(task.labels)).float()
-        weights = counts.clamp(min=1) ** -settings.class_balance
+        balance = 0 if task.multi_label else settings.class_balance  # a rare tag has a threshold of its own instead
+        weights = counts.clamp(min=1) ** -balance
         weights *= counts.sum().clamp(min=1) / (weights @ counts).clamp(min=1e-9)
         model.label_counts[rows] += counts.to(model.device)
         model.label_loss_weights[rows] = weights * settings.task_weights.get(task.name, 1.0)

@@ -1,7 +1,7 @@
 """Where a new label goes among trained ones. `new` [K] marks the new labels of a task, whose centroids are set.
 
 Training pushes a label's vector away from the texts of other labels, so a bare centroid would win far too often.
-The constants were chosen on held-out training rows of five corpora, under `fast` and `accurate`.
+The constants were chosen on held-out training rows of five corpora, small and large, under `fast` and `accurate`.
 """
 
 from dataclasses import replace
@@ -14,9 +14,15 @@ from hf_labelemb.models.base import LabelEmbeddingModel
 from hf_labelemb.models.decisions import UNFITTED_MIN_FIT
 from hf_labelemb.models.label_vectors import TAG_COSINE
 
-_RIVAL_SHARPNESS, _RIVAL_SHARE = 7.0, 0.6
-_USUAL_ROOM, _ROOM_SHARE = 0.22, 0.35  # in cosines, and how much of any more or less a bias takes up
+_RIVAL_SHARPNESS, _RIVAL_SHARE = 7.0, 0.4
+_USUAL_ROOM, _ROOM_SHARE = 0.3, 0.35  # in cosines, and how much of any more or less a bias takes up
 _SHARE_OF_OWN_COSINE, _MIN_TAG_COSINE = 0.85, 0.1
+
+
+def _distinctive(vectors: Tensor, common: Tensor) -> Tensor:
+    """Unit vectors without the direction that all texts share."""
+    common = F.normalize(common, dim=0)
+    return F.normalize(vectors - (vectors @ common)[:, None] * common)
 
 
 def place_among_rivals(model: LabelEmbeddingModel, task_id: int, new: Tensor) -> None:
@@ -27,7 +33,7 @@ def place_among_rivals(model: LabelEmbeddingModel, task_id: int, new: Tensor) ->
     own_place = F.one_hot(new.nonzero()[:, 0], len(new)).bool()
     likeness = (centroids[new] @ centroids.T).masked_fill(own_place, -torch.inf)
     rivals = (_RIVAL_SHARPNESS * likeness).softmax(1) @ centroids
-    vectors[new] = F.normalize(centroids[new] - _RIVAL_SHARE * rivals)
+    vectors[new] = _distinctive(centroids[new] - _RIVAL_SHARE * rivals, centroids[~new].sum(0))
 
     # How far the new label's logit could rise before it took the centroid of an old one.
     usual = bias[~new].mean()
@@ -42,21 +48,18 @@ def place_among_rivals(model: LabelEmbeddingModel, task_id: int, new: Tensor) ->
 
 
 def place_tags(model: LabelEmbeddingModel, task_id: int, new: Tensor, sums: Tensor, shots: list[Tensor]) -> None:
-    """Take out what all texts share, and let a tag apply to texts that are about as near to it as its examples are.
+    """Let a tag apply to texts that are about as near to it as its examples are.
 
     `sums` are the tags' centroids before scaling, and `shots` the unit embeddings of each tag's examples.
     """
     rows = model.config.label_set.rows(task_id)
-    common = F.normalize(model.label_counts[rows][~new] @ model.label_centroids[rows][~new], dim=0)
-
-    def distinctive(vectors: Tensor) -> Tensor:
-        return F.normalize(vectors - (vectors @ common)[:, None] * common)
+    common = model.label_counts[rows][~new] @ model.label_centroids[rows][~new]
 
     def cosine_needed(total: Tensor, examples: Tensor) -> float:
         if len(examples) < 2:
             return TAG_COSINE
-        each_left_out = torch.linalg.vecdot(distinctive(total - examples), examples)
+        each_left_out = torch.linalg.vecdot(_distinctive(total - examples, common), examples)
         return max(_SHARE_OF_OWN_COSINE * float(each_left_out.mean()), _MIN_TAG_COSINE)
 
-    model.label_vectors[rows][new] = distinctive(sums)
+    model.label_vectors[rows][new] = _distinctive(sums, common)
     model.label_bias[rows][new] = -model.config.scale(task_id) * sums.new_tensor(list(map(cosine_needed, sums, shots)))

@@ -15,6 +15,7 @@ fast:
     learning_rate: 0.01
     table_learning_rate: 0.08
     name_weight: 0.1
+    class_balance: 0.4
     rare_label_rows: 1000
   architectures:
     leam: {attention_gain: 2, anchor_weight: 0}

@@ -1,0 +1,64 @@
+"""LACO's losses and EXAM's interaction, each beside the same encoder without them, at one budget."""
+
+import random
+from pathlib import Path
+from typing import Any
+
+from benchmarks.corpora import Corpus, Row, labels_of, read, texts_of
+from benchmarks.ours import fitted, kept, scores_on
+
+LACO_ROWS, LACO_VALIDATION_ROWS = 8000, 2000
+LACO_BUDGET: dict[str, Any] = {"preset": "accurate", "encoder_layers": 2, "epochs": 4}
+LACO_SYSTEMS: dict[str, dict[str, Any]] = {
+    "plain BCE head": {"architecture": "exam", "interaction": False},
+    "cosine head (MTLE)": {"architecture": "mtle"},
+    "LACO": {"architecture": "laco", "plcp": False, "clcp": False},
+    "LACO + PLCP": {"architecture": "laco", "clcp": False},
+    "LACO + CLCP": {"architecture": "laco", "plcp": False},
+    "LACO + both": {"architecture": "laco"},
+}
+EXAM_ENCODERS: dict[str, dict[str, Any]] = {
+    "region": {
+        "preset": "paper",
+        "window": 128,
+        "epochs": 4,
+        "batch_size": 64,
+        "schedule": "linear",
+        "learning_rate": 0.003,
+        "table_learning_rate": 0.3,
+    },
+    "static": {"preset": "fast", "refit": False},
+}
+
+
+def laco(data: Path) -> list[Row]:
+    train, validation = (
+        random.Random(0).sample(read(data, "goemotions", split), count)
+        for split, count in (("train", LACO_ROWS), ("validation", LACO_VALIDATION_ROWS))
+    )
+    test, rows = read(data, "goemotions", "test"), []
+    for number, (system, settings) in enumerate(LACO_SYSTEMS.items()):
+        model = kept(f"laco-ablation-{number}", train, validation, **LACO_BUDGET | settings)
+        scores, history = scores_on(model, test), model.model.config.provenance["history"]
+        rows.append(
+            {
+                "system": system,
+                **{name: scores[name] for name in ("micro_f1", "macro_f1", "rare_f1", "macro_auc")},
+                "label_sets": len(set(map(frozenset, model.predict(texts_of(test))))),
+                "true_label_sets": len(set(map(frozenset, labels_of(test)))),
+                "validation_losses": [round(entry["eval_loss"], 4) for entry in history if "eval_loss" in entry],
+            }
+        )
+    return rows
+
+
+def exam(data: Path) -> list[Row]:
+    rows = []
+    for name in ("ag_news", "dbpedia14"):
+        corpus = Corpus.load(data, name)
+        for encoder, settings in EXAM_ENCODERS.items():
+            for system, interacts in (("EXAM", True), ("max pooling", False)):
+                model = fitted(corpus.train, architecture="exam", interaction=interacts, **settings)
+                accuracy = scores_on(model, corpus.test)["accuracy"]
+                rows.append({"corpus": name, "encoder": encoder, "system": system, "accuracy": accuracy})
+    return rows
