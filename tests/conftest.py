@@ -3,9 +3,16 @@ import os
 os.environ["OMP_NUM_THREADS"] = "1"  # tiny models gain nothing from threads, and tests run side by side
 
 import pytest
+from transformers import dynamic_module_utils
 
 from hf_labelemb import ARCHITECTURES
 from tests import toy
+
+
+@pytest.fixture(scope="session", autouse=True)
+def modules_cache(tmp_path_factory):
+    """One place for the code of loaded models: a process imports it from the first place that it sees."""
+    dynamic_module_utils.HF_MODULES_CACHE = str(tmp_path_factory.mktemp("modules"))
 
 
 @pytest.fixture(scope="session")

@@ -24,7 +24,7 @@ def rows_of(printed):
 
 
 def test_train_evaluate_and_predict_agree(run, encoder, tickets, tmp_path):
-    code, table, progress = run("train", tickets, "--out", tmp_path / "m", *toy.flags(encoder))
+    code, table, _ = run("train", tickets, "--out", tmp_path / "m", *toy.flags(encoder))
     assert (code, "macro_f1" in table, "recall" in table, "epoch" in table) == (0, True, True, False)
     assert not (tmp_path / "m.checkpoints").exists()
     scores = json.loads(run("evaluate", tmp_path / "m", tickets, "--json")[1])

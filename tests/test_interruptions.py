@@ -61,7 +61,7 @@ def test_a_damaged_folder_is_refused(copied, name, damage):
     (copied / name).unlink()
     if damage == "cut short":
         (copied / name).write_bytes(content[: len(content) // 2])
-    with pytest.raises(InputError, match="Cannot load the model|There is no model"):
+    with pytest.raises(InputError, match=r"Cannot load the model|There is no model"):
         TextClassifier.from_pretrained(copied)
 
 

@@ -128,8 +128,7 @@ def test_the_commands_add_rename_remove_and_list(run, trained, tmp_path):
 
 
 @pytest.mark.slow
-def test_zero_shot_from_names_and_from_candidates_in_a_pipeline(tmp_path, monkeypatch):
-    monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "modules"))
+def test_zero_shot_from_names_and_from_candidates_in_a_pipeline(tmp_path):
     texts, names = ["I was charged twice on my invoice", "The whole service is down"], ["billing", "service_outage"]
     classifier = TextClassifier.zero_shot(names)
     assert classifier.predict(texts).tolist() == names

@@ -114,10 +114,9 @@ def _place(
         model.label_vectors[at] = F.normalize(sums)
         model.label_bias[at] = -model.config.scale(task_id) * TAG_COSINE * task.multi_label
         model.config.decisions[task.name] = Decision(min_fit=_ZERO_SHOT_MIN_FIT)
-    elif task.multi_label:
-        place_tags(model, task_id, new[rows].to(model.device), sums, shots)
     else:
-        place_among_rivals(model, task_id, new[rows].to(model.device))
+        place = place_tags if task.multi_label else place_among_rivals
+        place(model, task_id, new[rows].to(model.device), sums, shots)
 
 
 def remove_labels(model: LabelEmbeddingModel, labels: Labels, task_name: str | None = None) -> LabelEmbeddingModel:

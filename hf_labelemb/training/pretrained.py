@@ -56,6 +56,8 @@ def load_start(settings: Settings, texts: list[str]) -> Start:
     path = Path(source).expanduser()
     if settings.fine_tunes and (source == RANDOM_ENCODER or path.is_file()):
         raise InputError(f"The encoder {source!r} is a word table, but this preset needs a transformers model.")
+    if source.startswith("local:") and not path.exists():
+        raise InputError(f"These settings came with the encoder {source!r}, whose path is not saved. Give --encoder.")
     if source == RANDOM_ENCODER:
         return Start(source, learn_tokenizer(texts, settings.min_word_rows))
     if path.is_file():

@@ -21,7 +21,6 @@ def hub(tmp_path, monkeypatch):
     }.items():
         monkeypatch.setattr(constants, name, value)
     monkeypatch.setattr("transformers.utils.hub._hf_api", None)  # it remembers its endpoint
-    monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path.parent / "modules"))
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     yield server
     server.shutdown()

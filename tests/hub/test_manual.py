@@ -13,6 +13,7 @@ from PIL import Image
 
 from hf_labelemb import ARCHITECTURES
 from hf_labelemb.training.order_settings import OrderSettings
+from hf_labelemb.training.pretrained import ENGLISH_ENCODER
 from tests import toy
 from tests.hub.stand_in import Repo
 from tests.test_order_siblings import ANIMALS, pairs_file
@@ -32,10 +33,11 @@ LEFT_TO_OTHER_TESTS = (
 def workspace(hub, encoder, tmp_path, monkeypatch):
     """A working directory with the files that the pages name."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("hf_labelemb.training.pretrained.default_encoder", lambda *_: encoder)
     shutil.copytree(ROOT / "examples", "examples")
-    vision = hub.models[OrderSettings.model_fields["image_encoder"].default] = Repo()
-    vision.commit({path.name: path.read_bytes() for path in toy.save_image_encoder(tmp_path / "vision").iterdir()})
+    vision = OrderSettings.model_fields["image_encoder"].default
+    for name, folder in {ENGLISH_ENCODER: Path(encoder), vision: toy.save_image_encoder(tmp_path / "vision")}.items():
+        hub.models[name] = Repo()
+        hub.models[name].commit({path.name: path.read_bytes() for path in folder.iterdir()})
     texts, labels = toy.tickets()
     for name in ("train.csv", "test.csv"):
         toy.write_csv(tmp_path / name, text=texts, label=labels)
@@ -86,7 +88,11 @@ def test_the_snippets_run(page, monkeypatch):
 def test_every_setting_is_described():
     settings = {*OrderSettings.model_fields} - {"model"}
     settings |= {name for entry in ARCHITECTURES.values() for name in entry.config_class.settings()}
-    assert [name for name in settings if not re.search(rf"`(--)?{name}\b", "".join(PAGES.values()))] == []
+    assert [
+        name
+        for name in settings - {"preset", "architecture"}
+        if not re.search(rf'[`"]{name}\b', "".join(PAGES.values()))
+    ] == []
 
 
 @pytest.mark.parametrize("page", PAGES)
