@@ -14,6 +14,7 @@ import typer
 from benchmarks import ablations, interfaces, order, paper_suites, peer_suites, quality_suites, scale
 from benchmarks.corpora import Row
 from benchmarks.harness import save
+from benchmarks.page import write_page
 
 _SPEED: list[Callable[[Path], list[Row]]] = [
     peer_suites.fast,
@@ -56,6 +57,7 @@ def main(data: Path, suites: Annotated[list[str] | None, typer.Argument(help=", 
     for name in suites or [suite.__name__ for suite in _SPEED]:
         print(f"Running {name}", flush=True)
         save(name, SUITES[name](data))
+    write_page()
 
 
 if __name__ == "__main__":
