@@ -4,7 +4,6 @@ import importlib
 import itertools
 import json
 import random
-import resource
 import statistics
 import sys
 import time
@@ -76,7 +75,6 @@ def measure(job: dict[str, Any]) -> dict[str, Any]:
         **result,
         "texts_per_second": rate,
         "one_text_microseconds": 1e6 * median_seconds(lambda: system.predict([next(singles)]), 0.3),
-        "peak_megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
     }
 
 

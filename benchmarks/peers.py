@@ -4,6 +4,7 @@ A peer with `candidates` gets the one that scores best on a tenth of the trainin
 """
 
 import os
+import random
 import tempfile
 from pathlib import Path
 from typing import Any, ClassVar
@@ -39,10 +40,10 @@ class FastText:
             {f"__label__{code}": name for code, name in enumerate(names)},
             dict(zip(names, range(len(names)), strict=True)),
         )
+        lines = [f"__label__{codes[label]} {line}\n" for label, line in zip(labels, self._lines(texts), strict=True)]
+        random.Random(0).shuffle(lines)  # it reads its file in order, and loses points on one sorted by label
         with tempfile.NamedTemporaryFile("w", encoding="utf-8") as file:
-            file.writelines(
-                f"__label__{codes[label]} {line}\n" for label, line in zip(labels, self._lines(texts), strict=True)
-            )
+            file.writelines(lines)
             file.flush()
             self.model = self.train(file.name, **self.settings)
 

@@ -1,7 +1,6 @@
 """The command line on large files: time and peak memory, each command in a process of its own."""
 
 import csv
-import os
 import random
 import subprocess
 import sys
@@ -18,16 +17,19 @@ from hf_labelemb import TextClassifier
 
 SIZES = (100_000, 1_000_000)
 MANY_LABELS, ROWS_PER_LABEL = 5000, 10
+# A child's peak starts at its parent's size, so a small process stands between.
+_PEAK_MEMORY = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 _ONE_PASS = ("--preset", "fast", "--set", "epochs=1", "--set", "refit=false")
 
 
 def _labelemb(*arguments: object) -> Row:
-    start = time.perf_counter()
-    process = subprocess.Popen([sys.executable, "-m", "hf_labelemb", *map(str, arguments)], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise RuntimeError(f"labelemb {arguments} failed.")
-    return {"seconds": time.perf_counter() - start, "peak_megabytes": usage.ru_maxrss / 1024}
+    command, start = [sys.executable, "-m", "hf_labelemb", *map(str, arguments)], time.perf_counter()
+    kilobytes = subprocess.check_output([sys.executable, "-c", _PEAK_MEMORY, *command]).split()[-1]
+    return {"seconds": time.perf_counter() - start, "peak_megabytes": int(kilobytes) / 1024}
 
 
 def _written(path: Path, rows: Iterable[tuple[str, str]]) -> Path:

@@ -83,7 +83,8 @@ def _score(predictor: Predictor, recipe: Recipe, test: str | None) -> None:
     if test is None:
         assert recipe.hub, "a recipe with no Hub data set has --train, and so --test"
         test, reading = f"hf://datasets/{recipe.hub.id}:test", ReadOptions(dataset_config=recipe.hub.config)
-    examples, _ = read_examples([test], Columns(**config.provenance.get("columns", {})), reading, config.label_set)
+    columns = Columns(**config.provenance.get("columns", recipe.columns))  # a model fitted in Python has none
+    examples, _ = read_examples([test], columns, reading, config.label_set)
     scores = assess(predictor, examples)[0] | {"source": f"{len(examples.texts):,} test rows"}
     if on_hub := hub_dataset(test):
         scores |= {"dataset": on_hub[0], "split": on_hub[1], "source": f"{scores['source']} of {on_hub[0]}"}

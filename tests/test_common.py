@@ -95,6 +95,24 @@ def test_every_parameter_gets_a_gradient(trained, name, preset):
     assert [key for key, parameter in classifier.model.named_parameters() if parameter.grad is None] == []
 
 
+def test_predictions_follow_weights_that_change(trained, architecture):
+    classifier = TextClassifier.from_pretrained(trained(architecture))
+    batch = classifier.tokenizer(AWKWARD, padding=True, return_tensors="pt")
+    classifier.predict_proba(AWKWARD)  # so that derived tables are kept
+    for parameter in classifier.model.parameters():
+        with torch.no_grad():
+            parameter.add_(0.05 * torch.randn_like(parameter))
+        afresh = classifier.model(**batch).logits.softmax(1).detach()  # with gradients, nothing is kept
+        np.testing.assert_allclose(classifier.predict_proba(AWKWARD), afresh, atol=1e-5)
+
+
+def test_leam_scores_alike_with_too_many_labels_to_keep_a_table(trained, monkeypatch):
+    classifier = TextClassifier.from_pretrained(trained())
+    expected = classifier.predict_proba(AWKWARD)
+    monkeypatch.setattr("hf_labelemb.models.modeling_leam._KEPT_CELLS", 0)
+    np.testing.assert_allclose(classifier.predict_proba(AWKWARD), expected, atol=1e-5)
+
+
 @every_variant
 def test_saving_changes_nothing(make, name, preset, tmp_path):
     classifier = make(name, preset, epochs=1).fit(*toy.tagged())

@@ -66,7 +66,7 @@ def test_parity_without_interaction(make, tmp_path):
     assert_parity(make("exam", interaction=False, epochs=1).fit(*toy.tickets()), tmp_path)
 
 
-def test_int8_is_smaller_and_gives_the_same_labels(run, trained, architecture, tmp_path):
+def test_int8_gives_the_same_labels(run, trained, architecture, tmp_path):
     folder, (texts, _) = trained(architecture), toy.tickets(40, seed=1)
     assert run("export", folder, "--onnx", tmp_path / "small.onnx", "--int8")[0] == 0
     probabilities, labels, _ = served(tmp_path / "small.onnx")[0](texts)

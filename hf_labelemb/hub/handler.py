@@ -29,10 +29,11 @@ class EndpointHandler:
         if top_k is not None and (type(top_k) is not int or top_k < 1):
             raise ValueError(f"top_k must be a whole number from 1 up, or null, not {top_k!r}.")
 
-        replies = []
-        for answer in self.classify(texts, task=parameters.get("task"), scores=True, batch_size=32) if texts else []:
+        config, task, replies = self.classify.model.config, parameters.get("task"), []
+        several = "top_k" in parameters or config.label_set.tasks[config.task_id(task)].multi_label
+        for answer in self.classify(texts, task=task, scores=several, batch_size=32) if texts else []:
             labels = list(answer["scores"])[:top_k] if "top_k" in parameters else answer["labels"]
-            scores = {answer["label"]: answer["score"]} | answer["scores"]  # the answer may be a label's parent
+            scores = {answer["label"]: answer["score"]} | answer.get("scores", {})  # the answer may be a label's parent
             replies.append(
                 [{"label": str(one), "score": scores[one], "abstained": answer["abstained"]} for one in labels]
             )

@@ -1,5 +1,6 @@
 """What all classifiers share: the forward signature, windows, task selection, the main loss and the temperature."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -11,6 +12,7 @@ from transformers.utils import ModelOutput
 
 from .configuration import EncoderConfig, LabelEmbeddingConfig
 from .decisions import Verdicts, decide
+from .derived import Derived, is_predicting
 from .encoders import Encoder, TokenTable, build_encoder
 from .errors import InputError
 from .packed import Packed
@@ -40,7 +42,7 @@ class Scores:
 
     def take(self, rows: Tensor) -> "Scores":
         states = None if self.label_states is None else self.label_states[rows]
-        return Scores(self.logits[rows], self.embeddings[rows], label_states=states)
+        return Scores(self.logits.index_select(0, rows), self.embeddings.index_select(0, rows), label_states=states)
 
     @classmethod
     def join(cls, parts: list["Scores"]) -> "Scores":
@@ -87,6 +89,7 @@ class LabelEmbeddingModel(ZooModel):
     def __init__(self, config: LabelEmbeddingConfig, encoder: Encoder | None = None) -> None:
         super().__init__(config)
         self.encoder = build_encoder(config) if encoder is None else encoder
+        self.derived = Derived()
         count = len(config.label_set.keys)
         width = self.build(count)
         self.label_vectors = nn.Parameter(torch.empty(count, width))
@@ -138,9 +141,17 @@ class LabelEmbeddingModel(ZooModel):
         return self.encoder.pads
 
     def cosine_logits(self, embeddings: Tensor, task_id: int) -> Tensor:
-        rows = self.config.label_set.rows(task_id)
-        with torch.autocast(embeddings.device.type, enabled=False):  # the scale would magnify bf16 rounding
-            vectors = F.normalize(self.label_vectors[rows], dim=1) * self.config.scale(task_id)
+        rows, scale = self.config.label_set.rows(task_id), self.config.scale(task_id)
+
+        def scaled() -> Tensor:
+            return F.normalize(self.label_vectors[rows], dim=1) * scale
+
+        device = embeddings.device.type
+        # The scale would magnify bf16 rounding.
+        with torch.autocast(device, enabled=False) if torch.is_autocast_enabled(device) else nullcontext():
+            vectors = (
+                self.derived.of((self.label_vectors,), scaled, (task_id, scale)) if is_predicting(self) else scaled()
+            )
             return F.linear(F.normalize(embeddings.to(vectors.dtype), dim=1), vectors, self.label_bias[rows])
 
     def read(self, tokens: Packed, task_id: int) -> Scores:

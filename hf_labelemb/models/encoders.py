@@ -10,6 +10,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import AutoModel
 
 from .configuration import EncoderConfig
+from .derived import Derived, is_predicting
 from .packed import Packed
 from .states import Rows, TokenStates
 
@@ -25,6 +26,13 @@ class TokenTable(nn.Embedding):
     def start_from(self, vectors: Tensor) -> None:
         self.weight.data.copy_(vectors)
         self._is_hf_initialized = True  # or the model's `post_init` would overwrite them
+
+    def whole(self) -> Tensor:
+        """The vector of every id."""
+        return self.weight
+
+    def rows(self, ids: Tensor) -> Rows:
+        return Rows(self.whole(), ids, is_whole=True) if is_predicting(self) else self.distinct(ids)
 
     def distinct(self, ids: Tensor) -> Rows:
         """Look each distinct id up once."""
@@ -49,6 +57,11 @@ class SpelledTable(TokenTable):
         super().__init__(count, size)
         self.parts = TokenTable(buckets + 1, size)
         self.register_buffer("parts_of", torch.zeros(count, SPELLING_PARTS, dtype=torch.int32))  # 0 is no part
+        self.derived = Derived()
+
+    def whole(self) -> Tensor:
+        sources = self.weight, self.parts.weight, self.parts_of
+        return self.derived.of(sources, lambda: self(torch.arange(self.num_embeddings, device=self.weight.device)))
 
     def forward(self, input: Tensor) -> Tensor:
         parts = self.parts_of.index_select(0, input).long()
@@ -108,7 +121,7 @@ class StaticEncoder(Encoder):
         kept = None
         if self.training and self.token_dropout:
             kept = (torch.rand(tokens.ids.shape, device=tokens.ids.device) >= self.token_dropout).float()
-        return TokenStates(tokens, self.words.distinct(tokens.ids), self._bigram_rows(tokens), kept)
+        return TokenStates(tokens, self.words.rows(tokens.ids), self._bigram_rows(tokens), kept)
 
     def _bigram_rows(self, tokens: Packed) -> Rows | None:
         if self.bigrams is None:

@@ -16,6 +16,7 @@ Departures from the paper:
 - One filter w serves all labels, as the paper has it; the authors' code mixes labels with a full convolution.
 """
 
+from functools import partial
 from typing import Literal
 
 import torch
@@ -28,6 +29,7 @@ from .packed import Packed
 from .states import TokenStates
 
 _ANCHORED_LABELS = 256
+_KEPT_CELLS = 2**23  # words x labels
 
 
 class LeamConfig(LabelEmbeddingConfig):
@@ -54,10 +56,10 @@ class PhraseFilter(nn.Module):
             self.weight.copy_(self.gain * 0.25 ** torch.arange(-self.radius, self.radius + 1).abs())
 
     def forward(self, compatibility: Tensor, index: Tensor, tokens: Packed) -> Tensor:
-        """Σ_j w_j · G[l + j] for every token, [T, K], where token t has row `index[t]` of `compatibility`."""
-        phrases = tokens.neighbours(index, self.radius, fill=compatibility.shape[0])
+        """Σ_j w_j · G[l + j] for every token, [T, K], where token t has row `index[t]` and the last row is zero."""
+        phrases = tokens.neighbours(index, self.radius, fill=compatibility.shape[0] - 1)
         weights = self.weight.to(compatibility.dtype).expand_as(phrases)
-        return F.embedding_bag(phrases, F.pad(compatibility, (0, 0, 0, 1)), mode="sum", per_sample_weights=weights)
+        return F.embedding_bag(phrases, compatibility, mode="sum", per_sample_weights=weights)
 
 
 class LeamForSequenceClassification(LabelEmbeddingModel):
@@ -87,10 +89,22 @@ class LeamForSequenceClassification(LabelEmbeddingModel):
         pooled = states.pool(attention)
         return Scores(self._classify(pooled, task_id), pooled, states.of_text(attention))
 
+    def _compatibility(self, words: Tensor, rows: slice) -> Tensor:
+        """G for each of `words`, and then a row of zeros."""
+        cosines = F.linear(F.normalize(words, dim=1), F.normalize(self.label_vectors[rows, : words.shape[1]], dim=1))
+        return F.pad(cosines.to(words.dtype), (0, 0, 0, 1))
+
     def _attend(self, states: TokenStates, rows: slice) -> Tensor:
-        words = F.normalize(states.words.table, dim=1)
-        compatibility = F.linear(words, F.normalize(self.label_vectors[rows, : words.shape[1]], dim=1))
-        phrases = self.phrase_filter(compatibility.to(words.dtype), states.words.index, states.tokens)
+        words, index = states.words.table, states.words.index
+        if not states.words.is_whole:
+            compatibility = self._compatibility(words, rows)
+        elif words.shape[0] * self.label_vectors.shape[0] <= _KEPT_CELLS:
+            compute = partial(self._compatibility, words, rows)
+            compatibility = self.derived.of((words, self.label_vectors), compute, ("compatibility", rows.start))
+        else:
+            present, index = index.unique(return_inverse=True)
+            compatibility = self._compatibility(words[present], rows)
+        phrases = self.phrase_filter(compatibility, index, states.tokens)
         # ReLU keeps order, so it can follow the maximum and run on [T] instead of [T, K].
         return states.tokens.softmax(phrases.add_(self.label_attention_bias[rows]).amax(1).relu())
 

@@ -44,10 +44,11 @@ class LabelEmbeddingPipeline(_TextPipeline):
     def _forward(self, inputs: dict[str, Any], task: str | None = None, scores: bool = False) -> dict[str, Any]:
         tokens = Packed.from_padded(inputs["input_ids"], inputs["attention_mask"])
         verdicts = self.model.decide(tokens, self.model.config.task_id(task))
-        answers = [asdict(answer) for answer in verdicts.answers()]
+        answers = [dict(vars(answer)) for answer in verdicts.answers()]
         if scores:
-            for answer, row in zip(answers, verdicts.probabilities.tolist(), strict=True):
-                answer["scores"] = dict(sorted(zip(verdicts.task.values, row, strict=True), key=lambda pair: -pair[1]))
+            rows, orders = (part.tolist() for part in verdicts.probabilities.sort(descending=True, stable=True))
+            for answer, row, order in zip(answers, rows, orders, strict=True):
+                answer["scores"] = dict(zip(map(verdicts.task.values.__getitem__, order), row, strict=True))
         texts = [inputs["text"]] if isinstance(inputs["text"], str) else inputs["text"]
         return {"results": [[answer, text] for answer, text in zip(answers, texts, strict=True)]}
 

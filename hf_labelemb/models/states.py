@@ -18,6 +18,7 @@ class Rows:
 
     table: Tensor
     index: Tensor
+    is_whole: bool = False  # `table` is the whole vocabulary's, and the same for every batch
 
     @classmethod
     def of(cls, vectors: Tensor) -> "Rows":

@@ -91,6 +91,8 @@ def run_trainer(
             **trainer_options,
         )
         trainer.remove_callback(PrinterCallback)
+        # A new accelerator holds nothing, and the garbage collection in this call takes a tenth of a `fast` fit.
+        trainer.accelerator.free_memory = lambda: None
         if not shown.progress.disable:
             stack.enter_context(shown.progress)
         if checkpoints:
