@@ -106,13 +106,6 @@ def test_predictions_follow_weights_that_change(trained, architecture):
         np.testing.assert_allclose(classifier.predict_proba(AWKWARD), afresh, atol=1e-5)
 
 
-def test_leam_scores_alike_with_too_many_labels_to_keep_a_table(trained, monkeypatch):
-    classifier = TextClassifier.from_pretrained(trained())
-    expected = classifier.predict_proba(AWKWARD)
-    monkeypatch.setattr("hf_labelemb.models.modeling_leam._KEPT_CELLS", 0)
-    np.testing.assert_allclose(classifier.predict_proba(AWKWARD), expected, atol=1e-5)
-
-
 @every_variant
 def test_saving_changes_nothing(make, name, preset, tmp_path):
     classifier = make(name, preset, epochs=1).fit(*toy.tagged())

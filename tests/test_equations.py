@@ -70,6 +70,21 @@ def test_leam():
     torch.testing.assert_close(output.loss, -head(beta @ words).log_softmax(0)[2] + 0.3 * anchoring)
 
 
+def test_leam_with_the_best_label_first(monkeypatch):
+    monkeypatch.setattr("hf_labelemb.models.modeling_leam._MAX_CELLS", 15)  # so that the table is made in parts
+    model = build("leam", best_label_first=True)
+    model.phrase_filter.weight.abs_()  # so that the ReLU lets something through
+    model.label_attention_bias.abs_()
+    words, labels, window = model.encoder.words.weight[IDS], model.label_vectors, model.phrase_filter.weight
+    best = [max(cosine(word, c) + b for c, b in zip(labels, model.label_attention_bias, strict=True)) for word in words]
+    padded = torch.tensor([0, *best, 0])
+    beta = torch.stack([window @ padded[place : place + 3] for place in range(len(IDS))]).relu().softmax(0)
+    assert beta.max() > 1.1 * beta.min()
+    expected = torch.stack([20 * cosine(beta @ words, label) for label in labels]) + model.label_bias
+    torch.testing.assert_close(logits_of(model), expected)
+    torch.testing.assert_close(logits_of(model.train()), expected)
+
+
 def test_cosine_head_with_bigrams():
     model = build("mtle", bigram_size=2, bigram_buckets=16)
     pairs = [(token + before * 1_000_003) % 16 for before, token in zip([12, *IDS], IDS, strict=False)]

@@ -18,7 +18,8 @@ from .errors import InputError
 from .packed import Packed
 
 NOT_LABELLED = -100
-_BATCH_CELLS = 2**21  # tokens x labels in one batch: bounds memory, and keeps the work in the processor's cache
+# Tokens x labels in one batch, by `scores_each_token`. Bounds memory, and keeps the work in the processor's cache.
+_BATCH_CELLS = {True: 2**21, False: 2**26}
 
 
 @dataclass
@@ -137,6 +138,11 @@ class LabelEmbeddingModel(ZooModel):
         return False
 
     @property
+    def scores_each_token(self) -> bool:
+        """Whether `score` holds about a number for each token and label, and so needs smaller batches."""
+        return True
+
+    @property
     def pads(self) -> bool:
         return self.encoder.pads
 
@@ -169,7 +175,7 @@ class LabelEmbeddingModel(ZooModel):
         if torch.jit.is_tracing():  # an exported graph takes one path, whatever the size
             return self.score(tokens, task_id)
         label_count = len(self.config.label_set.tasks[task_id].labels)
-        budget = min(self.encoder.batch_tokens, _BATCH_CELLS // label_count)
+        budget = min(self.encoder.batch_tokens, _BATCH_CELLS[self.scores_each_token] // label_count)
         if (tokens.mask.numel() if self.pads and len(tokens) < budget else tokens.ids.shape[0] + len(tokens)) <= budget:
             return self.score(tokens, task_id)
         if not self.pads:

@@ -10,6 +10,8 @@ With token vectors V [L, d] and label vectors C [K, d]:
 Departures from the paper:
 - `head="cosine"` makes f(z) = scale · cos(z, c_k) + bias_k, which lets labels be added after training. The paper's
   f is the MLP of `head="mlp"`.
+- `best_label_first=True` takes max_k before the filter: u[l] = ReLU(Σ_j w_j · max_k (G[l + j, k] + b_k)). The
+  maximum then depends on the word alone, so the work for each token does not grow with the number of labels.
 - A static encoder's bigram vectors are pooled with β, but play no part in G.
 - For tags the main loss is summed over labels, not averaged.
 - Past 256 labels, the anchoring loss is taken over a fresh sample of 256 at each step.
@@ -25,11 +27,12 @@ from torch.nn import functional as F
 
 from .base import LabelEmbeddingModel, Scores
 from .configuration import LabelEmbeddingConfig, setting
+from .derived import is_predicting
 from .packed import Packed
 from .states import TokenStates
 
 _ANCHORED_LABELS = 256
-_KEPT_CELLS = 2**23  # words x labels
+_MAX_CELLS = 2**23  # of G at once
 
 
 class LeamConfig(LabelEmbeddingConfig):
@@ -37,6 +40,7 @@ class LeamConfig(LabelEmbeddingConfig):
 
     label_attention: bool = setting(True)
     phrase_radius: int = setting(1, at_least=0)
+    best_label_first: bool = setting(False)
     attention_gain: float = setting(1.0, at_least=0)
     head: Literal["cosine", "mlp"] = setting("cosine")
     head_dropout: float = setting(0.5, at_least=0, below=1)
@@ -80,6 +84,10 @@ class LeamForSequenceClassification(LabelEmbeddingModel):
     def matches_by_cosine(self) -> bool:
         return self.config.head == "cosine"
 
+    @property
+    def scores_each_token(self) -> bool:
+        return self.config.label_attention and not self.config.best_label_first
+
     def score(self, tokens: Packed, task_id: int) -> Scores:
         states, rows = self.encoder(tokens), self.config.label_set.rows(task_id)
         if not self.config.label_attention:
@@ -90,23 +98,29 @@ class LeamForSequenceClassification(LabelEmbeddingModel):
         return Scores(self._classify(pooled, task_id), pooled, states.of_text(attention))
 
     def _compatibility(self, words: Tensor, rows: slice) -> Tensor:
-        """G for each of `words`, and then a row of zeros."""
-        cosines = F.linear(F.normalize(words, dim=1), F.normalize(self.label_vectors[rows, : words.shape[1]], dim=1))
-        return F.pad(cosines.to(words.dtype), (0, 0, 0, 1))
+        """G for each of `words`, or just its maximum, and then a row of zeros."""
+        labels = F.normalize(self.label_vectors[rows, : words.shape[1]], dim=1)
+        if not self.config.best_label_first:
+            return F.pad(F.linear(F.normalize(words, dim=1), labels).to(words.dtype), (0, 0, 0, 1))
+        parts = words.split(max(1, _MAX_CELLS // labels.shape[0])) if is_predicting(self) else [words]
+        bias = self.label_attention_bias[rows]
+        best = [F.linear(F.normalize(part, dim=1), labels, bias).max(1, keepdim=True).values for part in parts]
+        return F.pad(torch.cat(best).to(words.dtype), (0, 0, 0, 1))
 
     def _attend(self, states: TokenStates, rows: slice) -> Tensor:
-        words, index = states.words.table, states.words.index
+        words, index, narrow = states.words.table, states.words.index, self.config.best_label_first
         if not states.words.is_whole:
             compatibility = self._compatibility(words, rows)
-        elif words.shape[0] * self.label_vectors.shape[0] <= _KEPT_CELLS:
-            compute = partial(self._compatibility, words, rows)
-            compatibility = self.derived.of((words, self.label_vectors), compute, ("compatibility", rows.start))
+        elif narrow:
+            sources = words, self.label_vectors, self.label_attention_bias
+            compatibility = self.derived.of(sources, partial(self._compatibility, words, rows), ("G", rows.start))
         else:
             present, index = index.unique(return_inverse=True)
             compatibility = self._compatibility(words[present], rows)
         phrases = self.phrase_filter(compatibility, index, states.tokens)
         # ReLU keeps order, so it can follow the maximum and run on [T] instead of [T, K].
-        return states.tokens.softmax(phrases.add_(self.label_attention_bias[rows]).amax(1).relu())
+        best = phrases[:, 0] if narrow else phrases.add_(self.label_attention_bias[rows]).amax(1)
+        return states.tokens.softmax(best.relu())
 
     def _classify(self, pooled: Tensor, task_id: int) -> Tensor:
         if self.config.head == "cosine":

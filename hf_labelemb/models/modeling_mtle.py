@@ -75,6 +75,10 @@ class MtleForSequenceClassification(LabelEmbeddingModel):
     def encodes_labels(self) -> bool:
         return self.config.matcher == "mlp"
 
+    @property
+    def scores_each_token(self) -> bool:
+        return self.config.matcher == "mlp"
+
     def read_names(self, names: Packed, rows: Tensor) -> Tensor:
         if self.config.matcher == "cosine":
             return super().read_names(names, rows)
