@@ -76,7 +76,11 @@ def multi_task(data: Path) -> list[Row]:
         system.fit(texts_of(some), labels_of(some))
         return system
 
-    pooled = svm(train)
+    untasked = [{"text": row["text"], "label": row["label"]} for row in train]
+    pooled: dict[str, Any] = {
+        "SVM pooled": svm(train),
+        "LEAM fast pooled": kept("reviews-leam-pooled", untasked, preset="fast"),
+    }
     joint = {
         "MT-HIA": kept("reviews-mthia", train, architecture="mthia"),
         "MT-HIA, no inter-attention": kept("reviews-mthia-plain", train, architecture="mthia", inter_attention=False),
@@ -85,7 +89,8 @@ def multi_task(data: Path) -> list[Row]:
     for task, test in tests.items():
         texts = texts_of(test)
         record("SVM per task", task, svm(_of(train, task)).predict(texts))
-        record("SVM pooled", task, pooled.predict(texts))
+        for system, one in pooled.items():
+            record(system, task, one.predict(texts))
         record("MT-HIA single-task", task, fitted(_of(train, task), architecture="mthia").predict(texts))
         for system, model in joint.items():
             record(system, task, model.predict(texts, task=task))

@@ -74,6 +74,15 @@ def test_a_new_tag_gets_a_working_threshold(trained, name, preset):
     assert classifier.evaluate(texts, [[label] for label in labels])["tasks"]["label"]["labels"]["abuse"]["f1"] >= 0.6
 
 
+def test_a_new_task_takes_over_what_its_labels_meant_in_training(make):
+    def misnamed(rows):
+        return rows[0], [{"tech": "billing", "billing": "shipping", "shipping": "tech"}[label] for label in rows[1]]
+
+    classifier = make("mtle", "fast").fit(*misnamed(toy.tickets())).add_labels(list(toy.TOPICS), task="again")
+    texts, labels = misnamed(toy.tickets(60, seed=1))
+    assert classifier.evaluate(texts, {"again": labels})["accuracy"] >= 0.9
+
+
 def test_adding_then_removing_a_label_restores_the_answers(fast):
     texts = toy.tickets(30, 1, ALL_TOPICS)[0]
     before = fast.classify(texts)

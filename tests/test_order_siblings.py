@@ -68,6 +68,12 @@ def test_a_table_knows_exactly_what_the_edges_imply(animals):
         assert {other for other, one in zip(others, answers, strict=True) if one["label"] == "hypernym"} == {*above[1:]}
 
 
+def test_terms_that_differ_only_in_case_are_reported(caplog):
+    fit_hypernyms(Edges.of(["poodle", "Dog"], ["dog", "animal"]), {"epochs": 0})
+    assert "kept apart" in caplog.text
+    assert "'Dog'" in caplog.text
+
+
 def test_asking_about_terms(animals, run, tmp_path):
     assert run("order", "ask", animals, "poodle", "animal")[1].startswith("yes")
     answer = json.loads(run("order", "ask", animals, "animal", "poodle", "--json")[1])

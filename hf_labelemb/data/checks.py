@@ -4,7 +4,7 @@ import difflib
 import logging
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from hf_labelemb.data.examples import Examples, Target
@@ -121,11 +121,16 @@ def _refuse_ids(examples: Examples, name: str, counts: Counter[str]) -> None:
         )
 
 
-def _report_near_twins(examples: Examples, name: str, counts: Counter[str]) -> None:
+def near_twins(names: Iterable[str]) -> list[list[str]]:
+    """Sets of names that differ only in case, character width or a final period."""
     spellings: dict[str, list[str]] = {}
-    for label, _ in counts.most_common():
-        spellings.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip("."), []).append(label)
-    clashes = [labels for labels in spellings.values() if len(labels) > 1]
+    for name in names:
+        spellings.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), []).append(name)
+    return [twins for twins in spellings.values() if len(twins) > 1]
+
+
+def _report_near_twins(examples: Examples, name: str, counts: Counter[str]) -> None:
+    clashes = near_twins(label for label, _ in counts.most_common())
     for labels in clashes[:5]:
         logger.warning(
             "The labels %s%s differ only in %s and are kept apart (see %s). Spell them alike if they are one label.",

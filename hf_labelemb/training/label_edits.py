@@ -1,5 +1,6 @@
 """Changing a model's labels with no gradient steps. Each function returns the changed model."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -103,7 +104,7 @@ def _place(
         model.label_vectors[at] = model.read_names(names, at)
         return
     meanings = meaning_vectors(model, tokenizer, [label.meaning for label in labels]) * named[:, None]
-    tokenize = PackingTokenizer(tokenizer)
+    meanings, tokenize = _or_namesakes(model, labels, meanings), PackingTokenizer(tokenizer)
     shots = [
         F.normalize(model.read(tokenize(texts).to(model.device), task_id).embeddings) if texts else meanings[:0]
         for texts in (examples.get(label.name, []) for label in labels)
@@ -117,6 +118,18 @@ def _place(
     else:
         place = place_tags if task.multi_label else place_among_rivals
         place(model, task_id, new[rows].to(model.device), sums, shots)
+
+
+def _or_namesakes(model: LabelEmbeddingModel, labels: list[Label], meanings: Tensor) -> Tensor:
+    """What other tasks have learned of a label with the same words says more than the words do."""
+    everyone = [label for task in model.config.label_set.tasks for label in task.labels]
+    trained = defaultdict(list)
+    for row in model.label_counts.nonzero()[:, 0].tolist():
+        trained[everyone[row].meaning].append(row)
+    for position, label in enumerate(labels):
+        if label.meaning and (rows := trained[label.meaning]):
+            meanings[position] = F.normalize(F.normalize(model.label_vectors[rows]).sum(0), dim=0)
+    return meanings
 
 
 def remove_labels(model: LabelEmbeddingModel, labels: Labels, task_name: str | None = None) -> LabelEmbeddingModel:

@@ -11,12 +11,13 @@ import numpy as np
 import torch
 from tokenizers import Tokenizer, models
 
+from hf_labelemb.data.checks import near_twins
 from hf_labelemb.data.edges import Edges, PairSet, with_negatives
 from hf_labelemb.data.order_batches import EdgeDataset, PairDataset
 from hf_labelemb.data.tokens import PackingTokenizer
 from hf_labelemb.hub.folder import quiet_transformers
 from hf_labelemb.inference.order import HypernymPredictor, points_of, unknown_term
-from hf_labelemb.models.errors import InputError
+from hf_labelemb.models.errors import InputError, quoted
 from hf_labelemb.models.modeling_order_pairs import OrderEmbeddingForHypernyms
 from hf_labelemb.models.packed import Packed
 from hf_labelemb.training.order import begin, fit_threshold, held_out_count, new_model, record_scores, train
@@ -72,6 +73,8 @@ def fit_hypernyms(
         raise InputError(f"{edges.source} has no true pair to learn from.")
     pairs = closure if resolved.closure else edges.true_pairs
     logger.info(f"{len(edges.true_pairs):,} edges among {known:,} terms imply {len(closure):,} pairs.")
+    if twins := near_twins(edges.terms):
+        logger.warning(f"These terms differ only in how they are typed, and are kept apart: {quoted(twins, 3)}.")
     checks = validation and validation.over(edges.terms)
     terms = checks.terms if checks else edges.terms
     if len(terms) > known and not reads_text:
