@@ -14,6 +14,7 @@ from sklearn.model_selection import cross_val_score
 from transformers import pipeline
 
 from hf_labelemb import InputError, TextClassifier
+from hf_labelemb.training.trainer import ZooTrainer
 from tests import toy
 
 
@@ -75,6 +76,13 @@ def test_the_rare_classes_of_a_skewed_file_are_learned(encoder):
     classifier = TextClassifier("fast", encoder=encoder).fit(*rows((950, 45, 5), 0))
     recalls = classifier.evaluate(*rows((20, 20, 20), 1))["tasks"]["label"]["labels"]
     assert min(label["recall"] for label in recalls.values()) >= 0.85
+
+
+@pytest.mark.parametrize(("scores", "rows"), [([0.9, 0.89], 150), ([0.9, 0.6], 128)])
+def test_a_run_that_declines_is_not_repeated_on_all_rows(make, monkeypatch, scores, rows):
+    report, remaining = ZooTrainer.report, iter(scores)
+    monkeypatch.setattr(ZooTrainer, "report", lambda self, _, lead: report(self, {"micro_f1": next(remaining)}, lead))
+    assert make(epochs=2, refit=True).fit(*toy.tickets()).model.config.provenance["training_rows"] == rows
 
 
 def test_a_class_of_one_row_is_trained_on(make):

@@ -50,22 +50,26 @@ class ShowProgress(TrainerCallback):
             logger.info(line)
 
 
+def latest_is_near_best(history: list[dict[str, float]], metric: str, rows: int) -> bool:
+    """Whether the latest score on `rows` validation rows is within a standard error of the best."""
+    scores = [entry[f"eval_{metric}"] for entry in history if f"eval_{metric}" in entry] or [0.0]
+    best = max(scores)
+    return scores[-1] >= best - (max(best * (1 - best), 1 / rows) / rows) ** 0.5
+
+
 class KeepBest(TrainerCallback):
     """End with the best weights. Later ones are preferred unless they score more than a standard error lower."""
 
     def __init__(self, metric: str, validation_rows: int) -> None:
-        self.metric, self.rows = f"eval_{metric}", validation_rows
+        self.metric, self.rows = metric, validation_rows
         self.weights: dict[str, Tensor] = {}
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if (path := _checkpoint(args, state) / _BEST_WEIGHTS).exists():
             self.weights = load_file(path)
 
-    def on_evaluate(
-        self, args: Any, state: Any, control: Any, metrics: dict[str, float], model: nn.Module, **_: Any
-    ) -> None:
-        best = max(entry[self.metric] for entry in state.log_history if self.metric in entry)
-        if metrics[self.metric] >= best - (max(best * (1 - best), 1 / self.rows) / self.rows) ** 0.5:
+    def on_evaluate(self, args: Any, state: Any, control: Any, model: nn.Module, **_: Any) -> None:
+        if latest_is_near_best(state.log_history, self.metric, self.rows):
             self.weights = {name: tensor.to("cpu", copy=True) for name, tensor in model.state_dict().items()}
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:

@@ -25,6 +25,7 @@ from hf_labelemb.models.decisions import UNFITTED_MIN_FIT, Decision
 from hf_labelemb.models.errors import InputError, quoted
 from hf_labelemb.models.label_set import Label, LabelSet
 from hf_labelemb.training.calibrate import MIN_ROWS, fit_decision
+from hf_labelemb.training.callbacks import latest_is_near_best
 from hf_labelemb.training.initialise import class_means, new_model, relabelled, start_labels, weigh_labels
 from hf_labelemb.training.label_edits import add_labels
 from hf_labelemb.training.loop import processes, run_trainer
@@ -35,6 +36,7 @@ from hf_labelemb.training.trainer import LabelEmbeddingTrainer
 
 logger = logging.getLogger(__name__)
 
+_METRIC = "micro_f1"
 _ROWS_TO_SPARE_ANY = 100
 _ROWS_PER_LABEL_TO_SPARE_ANY = 12
 _FEW_HELD_OUT, _MOST_HELD_OUT = 300, 5000  # for each task
@@ -98,6 +100,8 @@ def fit(job: Job) -> Predictor:
     history = _train(model, settings, rows.training, rows.validation, "Training", job.checkpoints)
     stray_tokens = {task: tokenize(strays.get(task, []) + more_strays.get(task, [])) for task in strays | more_strays}
     scores = _calibrate(model, rows, stray_tokens, settings)
+    # A second run has no rows to stop on, so it would repeat any decline at the end of the first.
+    refits = refits and latest_is_near_best(history, _METRIC, len(rows.everything) - len(rows.training))
     if refits:
         model.load_state_dict(beginning)
         _train(model, settings, rows.everything, None, "Training on all rows", job.checkpoints)
@@ -248,7 +252,7 @@ def _train(
             stage,
             training,
             validation,
-            metric="micro_f1",
+            metric=_METRIC,
             title=title,
             checkpoints=checkpoints and checkpoints / title.lower().replace(" ", "-"),
             task_mixing=stage.task_mixing,

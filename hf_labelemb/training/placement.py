@@ -16,8 +16,8 @@ from hf_labelemb.models.decisions import UNFITTED_MIN_FIT
 from hf_labelemb.models.label_vectors import TAG_COSINE
 
 _RIVAL_SHARPNESS, _RIVAL_SHARE = 7.0, 0.4
-_USUAL_ROOM, _ROOM_SHARE = 0.3, 0.35  # in cosines, and how much of any more or less a bias takes up
-_WINNING_LEAD, _NEED_SHARE = 0.08, 0.45  # in cosines, and how far a bias moves toward giving examples that lead
+_USUAL_ROOM, _ROOM_SHARE = 0.24, 0.35  # in cosines, and how much of any more or less a bias takes up
+_WINNING_LEAD, _NEED_SHARE = 0.12, 0.35  # in cosines, and how far a bias moves toward giving examples that lead
 _SHARE_OF_OWN_COSINE, _MIN_TAG_COSINE = 0.85, 0.1
 
 
