@@ -28,7 +28,7 @@ from hf_labelemb.training.trainer import LabelEmbeddingTrainer
 
 LABEL_COUNTS = (4, 150, 5000)
 CORPORA = {"short": "snli", "long": "fdu_mtl"}  # no default was chosen on either
-_SECONDS_PER_CASE = 0.4
+_SECONDS_PER_CASE = 0.25
 _LACO_MAX_LABELS = 150  # it attends over all labels, so 5,000 take seconds a text
 
 

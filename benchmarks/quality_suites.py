@@ -14,6 +14,7 @@ from benchmarks.peer_suites import INTENT_CORPORA, SEEDS
 from hf_labelemb import ARCHITECTURES, TextClassifier
 
 FAST_CORPORA = (*INTENT_CORPORA, "ag_news", "dbpedia14", "ohsumed", "thucnews_titles", "reuters21578", "goemotions")
+SVM_CORPORA = ("dbpedia14", "ohsumed", "thucnews_titles", "reuters21578")  # `fast` has it on three more
 ACCURATE_CORPORA = (*INTENT_CORPORA, "ag_news", "thucnews_titles", "sib200_ja", "reuters21578", "goemotions")
 
 
@@ -35,9 +36,9 @@ def quality_accurate(data: Path) -> list[Row]:
 
 
 def quality_svm(data: Path) -> list[Row]:
-    rows = [measure_peer(data, corpus, "SVM") for corpus in FAST_CORPORA[3:]]
+    rows = [measure_peer(data, corpus, "SVM") for corpus in SVM_CORPORA]
     return [
-        {key: value for key, value in row.items() if not key.endswith(("seconds", "second", "bytes"))} for row in rows
+        {key: value for key, value in row.items() if not key.endswith(("seconds", "second"))} for row in rows
     ]
 
 
