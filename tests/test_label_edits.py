@@ -83,6 +83,13 @@ def test_a_new_task_takes_over_what_its_labels_meant_in_training(make):
     assert classifier.evaluate(texts, {"again": labels})["accuracy"] >= 0.9
 
 
+@pytest.mark.slow
+def test_a_name_like_a_code_is_read_only_among_words():
+    assert TextClassifier.zero_shot(["w2", "weather", "alarm"]).predict("where is my w2 form") == ["w2"]
+    with pytest.raises(InputError, match="cannot tell what 'c1', 'c2' means"):
+        TextClassifier.zero_shot(["c1", "c2", "weather"])
+
+
 def test_adding_then_removing_a_label_restores_the_answers(fast):
     texts = toy.tickets(30, 1, ALL_TOPICS)[0]
     before = fast.classify(texts)

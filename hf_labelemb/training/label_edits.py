@@ -91,7 +91,10 @@ def _place(
     task, rows = model.config.label_set.tasks[task_id], model.config.label_set.rows(task_id)
     labels = [task.labels[position] for position in new[rows].nonzero()[:, 0].tolist()]
     at, whole_task = new.nonzero()[:, 0].to(model.device), bool(new[rows].all())
-    names = tokens_of(tokenizer, [label.meaning for label in labels], model)
+    # Among labels that are mostly words, a name such as `w2` is a word too, and not a code.
+    wordy = 2 * sum(bool(label.meaning) for label in labels) > len(labels)
+    words = [label.meaning or (label.name if wordy and label.name[0].isalpha() else "") for label in labels]
+    names = tokens_of(tokenizer, words, model)
     named = ~model.unreadable(names)
     usable = examples if model.matches_by_cosine else {}
     if mute := [
@@ -103,7 +106,7 @@ def _place(
             raise InputError("This model places a label by its words alone. To learn from examples, use a hot update.")
         model.label_vectors[at] = model.read_names(names, at)
         return
-    meanings = meaning_vectors(model, tokenizer, [label.meaning for label in labels]) * named[:, None]
+    meanings = meaning_vectors(model, tokenizer, words) * named[:, None]
     meanings, tokenize = _or_namesakes(model, labels, meanings), PackingTokenizer(tokenizer)
     shots = [
         F.normalize(model.read(tokenize(texts).to(model.device), task_id).embeddings) if texts else meanings[:0]
