@@ -36,8 +36,9 @@ def _rate(work: Callable[[list[str]], Any], texts: list[str]) -> float:
     """Texts a second, with ever more of them until they take long enough. The time for one text is left out."""
     work(texts[:1])
     one, count = seconds(lambda: work(texts[:1])), 8
-    while (taken := seconds(lambda: work(list(islice(cycle(texts), count)))) - one) < _SECONDS_PER_CASE:  # noqa: B023
-        count *= 2 if taken > _SECONDS_PER_CASE / 4 else 8
+    enough = max(_SECONDS_PER_CASE, one)  # or noise in a large fixed cost would pass for work
+    while (taken := seconds(lambda: work(list(islice(cycle(texts), count)))) - one) < enough:  # noqa: B023
+        count *= 2 if taken > enough / 4 else 8
     return (count - 1) / taken
 
 
@@ -70,6 +71,7 @@ def _measured(name: str, label_count: int, texts: dict[str, list[str]], folder: 
         row: Row = {"system": f"{name} {settings.preset}", "labels": label_count, "texts": length}
         for interface in list(interfaces)[:3]:
             singles = cycle(some)
+            interfaces[interface](some[:1])  # the first call works out the derived tables
             one = median_seconds(lambda: interfaces[interface]([next(singles)]), 0.15)  # noqa: B023
             row[f"{interface} one_text_milliseconds"] = 1000 * one
         yield row | {f"{interface} texts_per_second": _rate(work, some) for interface, work in interfaces.items()}

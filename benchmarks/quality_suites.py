@@ -37,9 +37,7 @@ def quality_accurate(data: Path) -> list[Row]:
 
 def quality_svm(data: Path) -> list[Row]:
     rows = [measure_peer(data, corpus, "SVM") for corpus in SVM_CORPORA]
-    return [
-        {key: value for key, value in row.items() if not key.endswith(("seconds", "second"))} for row in rows
-    ]
+    return [{key: value for key, value in row.items() if not key.endswith(("seconds", "second"))} for row in rows]
 
 
 def new_labels(data: Path) -> list[Row]:
