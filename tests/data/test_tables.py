@@ -104,7 +104,7 @@ def test_flags_settle_encoding_and_delimiter(write):
         ("a.jsonl", '{"text": "a"}\n\n{"text": \n', "row 3 is not valid JSON"),
         ("a.jsonl", '{"text": "a"}\n[1]\n', "row 2 holds"),
         ("a.json", '[{"text": "a"}, {"text": "b"}', "row 3 is not valid JSON"),
-        ("a.csv.gz", gzip.compress(b"text\nhello\n")[:-6], "cut short"),
+        ("a.csv.gz", gzip.compress(b"text\nhello\n", mtime=0)[:-6], "cut short"),
         ("a.parquet", b"PAR1 and no more", "not a whole Parquet file"),
         ("a.xlsx", b"PK\x03\x04 and no more", "as a workbook"),
         ("a.csv", b"\x89PNG\r\n\x1a\n" + bytes(range(256)), "not valid utf-8. If the file is text"),
