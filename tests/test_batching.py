@@ -14,6 +14,7 @@ from hf_labelemb import InputError, Label, LabelSet, LeamConfig, MultiTaskBatchS
 from hf_labelemb.data.tokens import PackingTokenizer, pack
 from hf_labelemb.training.optimizer import TableAwareAdamW
 from hf_labelemb.training.pretrained import ENGLISH_ENCODER, MULTILINGUAL_ENCODER
+from hf_labelemb.training.vocabulary import without_markers
 
 seeded = settings(derandomize=True, deadline=None, max_examples=60, database=None)
 token_rows = st.lists(st.lists(st.integers(0, 9), max_size=12), min_size=1, max_size=8)
@@ -23,6 +24,7 @@ TRICKY = [
     "a\x7fb",
     "🩷 pink",
     "[SEP] x",
+    "I don’t “know” ‘it’",
     "İstanbul ΣΑΣ",
     "好的坏。",
     "é" * 150,
@@ -54,8 +56,11 @@ def test_packing_loses_and_mixes_nothing(rows, size):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [ENGLISH_ENCODER, MULTILINGUAL_ENCODER])
-def test_the_fast_tokenizer_gives_the_ids_of_transformers(name):
+@pytest.mark.parametrize("adapted", [False, True])
+def test_the_fast_tokenizer_gives_the_ids_of_transformers(name, adapted):
     tokenizer = AutoTokenizer.from_pretrained(name)
+    if adapted:
+        tokenizer = without_markers(tokenizer.backend_tokenizer, tokenizer.pad_token, tokenizer.unk_token)
     quick = PackingTokenizer(tokenizer)
     assert quick.quick is not None
 
@@ -65,6 +70,7 @@ def test_the_fast_tokenizer_gives_the_ids_of_transformers(name):
         assert unpack(quick(texts + TRICKY)) == tokenizer(texts + TRICKY, add_special_tokens=False)["input_ids"]
 
     agree()
+    assert ("’" in quick.disputed) != adapted  # or every text typed on a phone would take the slow way
 
 
 @seeded

@@ -277,3 +277,14 @@ def test_a_preset_trains_fewer_epochs_on_much_text_unless_the_user_names_a_numbe
         return model.config.provenance["history"][-1]["epoch"]
 
     assert [epochs(), epochs(token_budget=10**6), epochs(epochs=2)] == [1, 3, 2]
+
+
+def test_curly_quotes_are_read_as_straight_ones(tmp_path):
+    texts, labels = toy.tickets()
+    classifier = toy.classifier("random")
+    classifier.fit([f"“{text}” isn’t" if row % 2 else text for row, text in enumerate(texts)], labels)
+    classifier.save_pretrained(tmp_path)
+    pair = ["my “refund” isn’t ‘late’", "my \"refund\" isn't 'late'"]
+    curly, straight = pipeline("text-classification", str(tmp_path))(pair)
+    assert curly == straight
+    assert classifier.predict_proba(pair).max(1) == pytest.approx([straight["score"]] * 2, abs=1e-6)

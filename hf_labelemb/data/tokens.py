@@ -15,14 +15,32 @@ from tokenizers import models, normalizers, pre_tokenizers
 from hf_labelemb.models.packed import Packed
 
 _CHUNK_TEXTS = 20_000
+_QUOTES = {"‘": "'", "’": "'", "“": '"', "”": '"'}
+
+
+def straightened(text: str) -> str:
+    """With the quotes of a plain keyboard. Phones and word processors curl them, which must not change an answer."""
+    for curly, straight in _QUOTES.items():
+        text = text.replace(curly, straight)
+    return text
+
+
+def straightening(normalizer: Any) -> Any:
+    """A normalizer that does what `straightened` does, and then what `normalizer` does."""
+    steps = [normalizers.Replace(*pair) for pair in _QUOTES.items()]
+    return normalizers.Sequence(steps if normalizer is None else [*steps, normalizer])
 
 
 def _tokie_is_tested_on(backend: Any) -> bool:
+    normalizer = backend.normalizer
+    if isinstance(normalizer, normalizers.Sequence) and len(normalizer) == len(_QUOTES) + 1:
+        own = normalizer[len(_QUOTES)]
+        normalizer = own if str(normalizer) == str(straightening(own)) else normalizer
     if isinstance(backend.model, models.WordPiece):
-        return isinstance(backend.normalizer, normalizers.BertNormalizer) and isinstance(
+        return isinstance(normalizer, normalizers.BertNormalizer) and isinstance(
             backend.pre_tokenizer, pre_tokenizers.BertPreTokenizer
         )
-    return isinstance(backend.model, models.Unigram) and isinstance(backend.normalizer, normalizers.Precompiled)
+    return isinstance(backend.model, models.Unigram) and isinstance(normalizer, normalizers.Precompiled)
 
 
 class PackingTokenizer:
@@ -97,6 +115,7 @@ class PackingTokenizer:
         return pack([encoding.ids for encoding in self._backend().encode_batch_fast(texts, add_special_tokens=False)])
 
     def _quickly(self, texts: list[str]) -> Packed:
+        texts = [text if text.isascii() else straightened(text) for text in texts]  # tokie skips that normalizer
         ids, lengths = self.quick.encode_batch_flat(texts, add_special_tokens=False)
         return Packed(torch.from_numpy(ids.astype(np.int64)), torch.from_numpy(lengths.astype(np.int64)))
 

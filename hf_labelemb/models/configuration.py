@@ -13,6 +13,7 @@ from .label_set import DEFAULT_TASK, Label, LabelSet, Task
 
 FORMAT_VERSION = 1
 EncoderType = Literal["static", "region", "gru", "bilstm", "transformer"]
+_EAGER_ATTENTION_LENGTH = 512  # up to here, fused attention is slower on a CPU and saves little memory
 _BOUNDS = {"at_least": operator.ge, "above": operator.gt, "below": operator.lt, "at_most": operator.le}
 
 
@@ -62,7 +63,14 @@ class EncoderConfig(PretrainedConfig):
             raise InputError(f"bigram_buckets must be a power of two, not {self.bigram_buckets}.")
         if self.encoder_type == "transformer" and self.backbone_config is None:
             self.backbone_config = AutoConfig.for_model("bert")
+        if self.longest_input <= _EAGER_ATTENTION_LENGTH:
+            kwargs["attn_implementation"] = kwargs.get("attn_implementation") or "eager"
         super().__post_init__(**kwargs)
+
+    @property
+    def longest_input(self) -> int:
+        """The most tokens that the encoder reads together, markers aside."""
+        return self.window
 
     @classmethod
     def fields_from(cls, tokenizer: Any) -> dict[str, Any]:

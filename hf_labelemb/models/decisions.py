@@ -1,6 +1,7 @@
 """From scores to answers. Every interface decides here, so all of them agree."""
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -20,9 +21,10 @@ class Decision:
     """The rules of one task, and in `source` the rows that they were fitted on."""
 
     temperature: float = 1.0
-    thresholds: dict[str, float] = field(default_factory=dict)  # by label: a tag's probability, or its own `min_fit`
+    thresholds: dict[str, float] = field(default_factory=dict)  # by tag: the probability from which it applies
     min_tags: int = 0
     min_fit: float = -2.0  # abstain below this likeness to the best label
+    own_min_fits: dict[str, float] = field(default_factory=dict)  # by label, for those added after training
     min_score: float = 0.0  # abstain below this probability
     parent_fallback: float = 0.0  # answer with the parent below this probability
     source: str = "defaults"
@@ -30,9 +32,20 @@ class Decision:
     def threshold_of(self, tag: str) -> float:
         return self.thresholds.get(tag, DEFAULT_THRESHOLD)
 
-    def min_fits(self, task: Task) -> Tensor:
-        """Each label's `min_fit`, [K]."""
-        return torch.tensor([self.thresholds.get(name, self.min_fit) for name in task.names])
+    def min_fit_of(self, best: Tensor, task: Task) -> Tensor:
+        """The `min_fit` of each of the labels at the positions `best`."""
+        limits = torch.full((len(task.labels),), self.min_fit)
+        for name, limit in self.own_min_fits.items():
+            limits[task.positions[name]] = limit
+        return limits.to(best.device)[best]
+
+    def for_labels(self, new_names: Mapping[str, str]) -> "Decision":
+        """The rules of only these labels, each under its new name."""
+
+        def kept(by_label: dict[str, float]) -> dict[str, float]:
+            return {new_names[name]: value for name, value in by_label.items() if name in new_names}
+
+        return replace(self, thresholds=kept(self.thresholds), own_min_fits=kept(self.own_min_fits))
 
     def tags(self, probabilities: Tensor, task: Task) -> Tensor:
         """Which tags apply, [B, K]."""
@@ -130,6 +143,5 @@ def decide(
     fallback = surest_nodes(probabilities, task, decision.parent_fallback) if falls_back else None
     scores, best = probabilities.max(1)
     unsure = (fallback[0] if fallback else scores) < decision.min_score
-    min_fit = decision.min_fits(task).to(best.device)[best] if decision.thresholds else decision.min_fit
-    unlike = fit_of(scores, best, embeddings, anchors) < min_fit
+    unlike = fit_of(scores, best, embeddings, anchors) < decision.min_fit_of(best, task)
     return Verdicts(task, probabilities, None, unsure | unlike | unreadable, fallback)

@@ -1,12 +1,10 @@
 """Interchangeable encoders. Each turns packed tokens into one state of `width` numbers per token."""
 
 import inspect
-from contextlib import nullcontext
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import AutoModel
 
 from .configuration import EncoderConfig
@@ -16,7 +14,6 @@ from .states import Rows, TokenStates
 
 _BIGRAM_MULTIPLIER = 1_000_003  # a prime above any vocabulary size; part of the saved format
 _FEW_TOKENS = 128
-_PLAIN_ATTENTION_LENGTH = 192
 SPELLING_PARTS = 6
 
 
@@ -178,6 +175,8 @@ class TransformerEncoder(Encoder):
     def __init__(self, config: EncoderConfig, backbone: nn.Module | None = None) -> None:
         super().__init__()
         self.backbone = AutoModel.from_config(config.backbone_config) if backbone is None else backbone
+        if config.backbone_config._attn_implementation == "eager":  # a given backbone has a config of its own
+            self.backbone.set_attn_implementation("eager")
         if "add_pooling_layer" in inspect.signature(type(self.backbone)).parameters:
             self.backbone.pooler = None  # never read, so it would never get a gradient
         self.width = config.backbone_config.hidden_size
@@ -195,16 +194,9 @@ class TransformerEncoder(Encoder):
             marked.ids[marked.ends - offset] = marker
         return marked, torch.zeros_like(marked.ids, dtype=torch.bool).index_fill_(0, places, True)
 
-    def hidden_states(self, mask: Tensor, **inputs: Tensor) -> Tensor:
-        """The backbone's last layer for padded inputs, [B, L, d]."""
-        # On a CPU, the fused attention's backward pass takes as long as all the rest on short texts.
-        plain = self.training and mask.is_cpu and mask.shape[1] <= _PLAIN_ATTENTION_LENGTH
-        with sdpa_kernel(SDPBackend.MATH) if plain else nullcontext():
-            return self.backbone(attention_mask=mask.long(), **inputs).last_hidden_state
-
     def forward(self, tokens: Packed) -> TokenStates:
         marked, in_text = self.marked(tokens)
-        states = self.hidden_states(marked.mask, input_ids=marked.pad(marked.ids))
+        states = self.backbone(input_ids=marked.pad(marked.ids), attention_mask=marked.mask.long()).last_hidden_state
         return TokenStates(marked, Rows.of(marked.unpad(states).float()), in_text=in_text)
 
 

@@ -38,6 +38,10 @@ class LacoConfig(CooccurrenceConfig):
     filters: int = setting(8, at_least=1)
     head: Literal["cosine", "linear"] = setting("linear")
 
+    @property
+    def longest_input(self) -> int:
+        return self.window + max(len(task.labels) for task in self.label_set.tasks)
+
 
 class LacoForSequenceClassification(LabelEmbeddingModel):
     config: LacoConfig
@@ -69,12 +73,12 @@ class LacoForSequenceClassification(LabelEmbeddingModel):
         # RoBERTa and its kin count positions from just after the padding id.
         first_position = getattr(getattr(backbone, "embeddings", None), "padding_idx", -1) + 1
         segments = {"token_type_ids": is_label.long()} if getattr(backbone.config, "type_vocab_size", 0) > 1 else {}
-        states = self.encoder.hidden_states(
-            F.pad(text.mask, (0, len(labels)), value=True),
+        states = backbone(
+            attention_mask=F.pad(text.mask, (0, len(labels)), value=True).long(),
             inputs_embeds=torch.cat([self._word_table(text.pad(text.ids)), labels.expand(batch, -1, -1)], dim=1),
             position_ids=places.masked_fill(is_label, 0) + first_position,
             **segments,
-        )
+        ).last_hidden_state
         return states[:, :length], states[:, length:]
 
     def score(self, tokens: Packed, task_id: int) -> Scores:

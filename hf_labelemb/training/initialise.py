@@ -2,7 +2,6 @@
 
 import copy
 import math
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -73,7 +72,7 @@ def relabelled(model: LabelEmbeddingModel, label_set: LabelSet) -> tuple[LabelEm
     config.label_set, config.default_task = label_set, config.default_task
     config.provenance.pop("scores", None)
     config.decisions = {
-        task.name: replace(rules, thresholds={tag: at for tag, at in rules.thresholds.items() if tag in task.positions})
+        task.name: rules.for_labels({name: name for name in task.names})
         for task in label_set.tasks
         if (rules := config.decisions.get(task.name))
     }

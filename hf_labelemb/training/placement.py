@@ -55,7 +55,7 @@ def place_among_rivals(
     # Its texts were not trained to gather, so the task's own threshold would abstain on many of them.
     decision = config.decision(task_id)
     own = {name: min(decision.min_fit, UNFITTED_MIN_FIT) for name, added in zip(task.names, new, strict=True) if added}
-    config.decisions[task.name] = replace(decision, thresholds=decision.thresholds | own)
+    config.decisions[task.name] = replace(decision, own_min_fits=decision.own_min_fits | own)
 
 
 def place_tags(model: LabelEmbeddingModel, task_id: int, new: Tensor, sums: Tensor, shots: list[Tensor]) -> None:

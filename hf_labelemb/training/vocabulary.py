@@ -10,6 +10,7 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processor
 from torch import Tensor
 from transformers import PreTrainedTokenizerFast
 
+from hf_labelemb.data.tokens import straightened, straightening
 from hf_labelemb.models.encoders import SPELLING_PARTS
 from hf_labelemb.models.errors import InputError
 
@@ -21,6 +22,7 @@ _SAMPLED_ROWS = 200_000
 
 def without_markers(backend: Tokenizer, pad_token: str | None, unk_token: str | None) -> Any:
     """A tokenizer that never adds special tokens or truncates: models cut windows and add markers themselves."""
+    backend.normalizer = straightening(backend.normalizer)
     backend.post_processor = processors.TemplateProcessing(single="$A", pair="$A $B:1")
     backend.no_truncation()
     backend.no_padding()
@@ -50,7 +52,7 @@ def learn_tokenizer(texts: list[str], min_rows: int) -> Any:
     The vocabulary is published with the model, so nothing that holds a digit or an `@` enters it.
     """
     backend, word_rows, character_rows = _backend([], lowercase=True), Counter[str](), Counter[str]()
-    distinct = list(dict.fromkeys(texts))
+    distinct = list(dict.fromkeys(map(straightened, texts)))
     for text in distinct[:: len(distinct) // _SAMPLED_ROWS + 1]:
         # Splitting at punctuation first would let the parts of an address through.
         kept = " ".join(chunk for chunk in backend.normalizer.normalize_str(text).split() if "@" not in chunk)

@@ -102,3 +102,16 @@ def test_a_model_that_does_not_classify_gets_a_plain_card_and_no_handler(hub, ru
     assert (card.data.pipeline_tag, cells(card.text)[:2]) == (None, ["recall", "0.250"])
     assert "Vendrov" in card.text
     assert "handler.py" not in files
+
+
+def test_a_save_keeps_each_edited_card_and_no_other(trained, tmp_path):
+    classifier, card = TextClassifier.from_pretrained(trained()), tmp_path / "README.md"
+    classifier.save_pretrained(tmp_path)
+    classifier.save_pretrained(tmp_path, notes="Another card.")
+    assert not list(tmp_path.glob("README.edited*"))
+    edits = {card.read_text("utf-8") + "Added at the end.\n", card.read_text("utf-8").replace("Another", "My")}
+    for edit in edits:
+        card.write_text(edit, "utf-8")
+        classifier.save_pretrained(tmp_path)
+    assert {path.read_text("utf-8") for path in tmp_path.glob("README.edited*")} == edits
+    assert card.read_text("utf-8") not in edits
