@@ -68,6 +68,19 @@ def new_labels(data: Path) -> list[Row]:
     return rows
 
 
+def long_threads(data: Path) -> list[Row]:
+    """Test texts alone, and after some 1,000 words of unrelated sentences."""
+    sentences, chance, rows = sorted({row["premise"] for row in read(data, "snli", "test")}), random.Random(0), []
+    for corpus in INTENT_CORPORA:
+        test = chance.sample(Corpus.load(data, corpus).test, 200)
+        threads = [row | {"text": " ".join([*chance.sample(sentences, 70), row["text"]])} for row in test]
+        for preset in ("fast", "accurate"):
+            model = with_defaults(data, corpus, preset)
+            alone, late = (model.score(texts_of(part), labels_of(part)) for part in (test, threads))
+            rows.append({"corpus": corpus, "system": preset, "alone": alone, "late": late})
+    return rows
+
+
 def _score_drops(model: TextClassifier, text: str, chance: random.Random) -> tuple[float, float]:
     """How much the predicted label's probability falls without the top fifth of the words, and without a random one."""
     found = model.explain(text)

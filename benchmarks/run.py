@@ -34,6 +34,7 @@ _ALL = [
     quality_suites.quality_accurate,
     quality_suites.quality_svm,
     quality_suites.new_labels,
+    quality_suites.long_threads,
     quality_suites.evidence,
     paper_suites.leam_attention,
     paper_suites.multi_task,

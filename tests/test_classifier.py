@@ -7,6 +7,7 @@ import random
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from datasets import Dataset
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
@@ -288,3 +289,14 @@ def test_curly_quotes_are_read_as_straight_ones(tmp_path):
     curly, straight = pipeline("text-classification", str(tmp_path))(pair)
     assert curly == straight
     assert classifier.predict_proba(pair).max(1) == pytest.approx([straight["score"]] * 2, abs=1e-6)
+
+
+def test_labels_of_one_name_start_alike_only_in_tasks_with_texts_of_their_own(make):
+    texts, labels = toy.tickets(60)
+
+    def likeness(*rows, **tasks):
+        vectors = make(epochs=0).fit(*rows, **tasks).model.label_vectors.detach()
+        return torch.cosine_similarity(vectors[:3], vectors[3:])
+
+    assert likeness(texts, labels, tasks=["shop", "bank"] * 30).min() > 0.9
+    assert likeness(texts, {"shop": labels, "bank": labels}).max() < 0.8

@@ -176,6 +176,7 @@ def test_a_hot_update_learns_a_new_label_and_a_new_task(trained, architecture):
 
 def test_a_request_at_the_end_of_a_long_thread_counts(trained, architecture):
     classifier = TextClassifier.from_pretrained(trained(architecture))
+    assert 0 < classifier.model.config.shortest_window < classifier.model.config.window
     thread = "hello again , thanks . " * 4000
     for label, words in toy.TOPICS.items():
         assert classifier.predict(thread + " ".join(words * 2)) == [label]

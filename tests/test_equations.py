@@ -85,6 +85,19 @@ def test_leam_with_the_best_label_first(monkeypatch):
     torch.testing.assert_close(logits_of(model.train()), expected)
 
 
+def test_leam_weighs_length_and_position():
+    model = build("leam", phrase_radius=0, scale_by_length=True, position_bias=True)
+    model.label_attention_bias.abs_()
+    model.position_bias.normal_()
+    words, (gain,) = model.encoder.words.weight[IDS], model.phrase_filter.weight
+    pairs = list(zip(model.label_vectors, model.label_attention_bias, strict=True))
+    u = torch.stack([max(gain * cosine(word, c) + b for c, b in pairs) for word in words]).relu()
+    p = model.position_bias[[(place + 1).bit_length() - 1 for place in range(len(IDS))]]
+    attention = model(torch.tensor([IDS]), output_attentions=True).attentions[0]
+    assert u.std() > 0
+    torch.testing.assert_close(attention, (math.sqrt(len(IDS) / 32) * u + 2 * p).softmax(0))
+
+
 def test_cosine_head_with_bigrams():
     model = build("mtle", bigram_size=2, bigram_buckets=16)
     pairs = [(token + before * 1_000_003) % 16 for before, token in zip([12, *IDS], IDS, strict=False)]
@@ -221,6 +234,12 @@ def test_mthia_sentences():
     sentences, texts = model.sentences(pack([[5, 2, 2, 6, 2], [], [7] * 6, [2]]))
     assert sentences.lengths.tolist() == [3, 2, 0, 3, 3, 1]
     assert texts.lengths.tolist() == [2, 1, 2, 1]
+
+
+def test_windows_shrink_as_a_text_outgrows_them():
+    model, lengths = build("leam", window=8, shortest_window=3), [0, 8, 10, 16, 300]
+    windows, texts = model.windows(pack([[1] * length for length in lengths]))
+    assert [windows.lengths[texts == row].unique().tolist() for row in range(5)] == [[0], [8], [5], [4], [3]]
 
 
 def test_a_label_gets_its_best_score_over_even_windows():

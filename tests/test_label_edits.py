@@ -50,7 +50,8 @@ def test_a_new_label_competes_and_survives_a_reload(fast, given, tmp_path):
     }
     assert recalls.pop("abuse") >= 0.7
     assert min(recalls.values()) >= 0.9
-    assert not reloaded.classify("my stolen thief")[0].abstained
+    abstained = [answer.abstained for answer in reloaded.classify(texts) if answer.label == "abuse"]
+    assert np.mean(abstained) < 0.5  # the threshold of the trained labels would refuse nearly all
 
 
 @pytest.mark.slow

@@ -160,12 +160,18 @@ class LabelEmbeddingModel(ZooModel):
             )
             return F.linear(F.normalize(embeddings.to(vectors.dtype), dim=1), vectors, self.label_bias[rows])
 
+    def windows(self, tokens: Packed) -> tuple[Packed, Tensor]:
+        """The longer a text, the smaller its windows: a short request would drown in a full window of other talk."""
+        longest = self.config.window
+        shortest = min(self.config.shortest_window or longest, longest)
+        return tokens.windows((longest**2 // tokens.lengths.clamp(min=longest)).clamp(min=shortest))
+
     def read(self, tokens: Packed, task_id: int) -> Scores:
         """Score any number of texts of any length. A label gets its best score over a text's windows."""
         if not torch.jit.is_tracing() and int(tokens.lengths.max()) <= self.config.window:
             scores = self._score_in_batches(tokens, task_id)
         else:
-            windows, texts = tokens.windows(self.config.window)
+            windows, texts = self.windows(tokens)
             scores = _best_of_windows(self._score_in_batches(windows, task_id), texts, tokens.count)
         if self.training:
             return scores
@@ -226,7 +232,7 @@ class LabelEmbeddingModel(ZooModel):
         scores = self.read(tokens, task_id)
         attentions = None
         if output_attentions:
-            attention = self.score(tokens.windows(self.config.window)[0], task_id).attention
+            attention = self.score(self.windows(tokens)[0], task_id).attention
             attentions = None if attention is None else tokens.pad(attention)
         if labels is None:
             return ClassifierOutput(logits=scores.logits, attentions=attentions)

@@ -95,6 +95,7 @@ class LabelEmbeddingConfig(EncoderConfig):
     label_set: LabelSet = None  # type: ignore[assignment]  # filled in below
     default_task: str = ""
     decisions: dict[str, Decision] = field(default_factory=dict)
+    shortest_window: int = setting(0, at_least=0)
     logit_scale: float = setting(20.0, above=0)
     tag_logit_scale: float = setting(20.0, above=0)
     label_smoothing: float = setting(0.0, at_least=0, below=1)

@@ -129,7 +129,9 @@ def probabilities_of(logits: Tensor, task: Task) -> Tensor:
 
 def fit_of(scores: Tensor, best: Tensor, embeddings: Tensor, anchors: Tensor) -> Tensor:
     """How well each text fits its `best` label, [B]: its cosine to that label's anchor, tempered by its score."""
-    return torch.linalg.vecdot(F.normalize(embeddings.float()), F.normalize(anchors.float())[best]) + 0.1 * scores.log()
+    texts, own_anchors = embeddings.float(), F.normalize(anchors.float()).index_select(0, best)
+    cosines = torch.einsum("bd,bd->b", texts, own_anchors) / texts.norm(dim=1).clamp(min=1e-12)
+    return cosines + 0.1 * scores.log()
 
 
 def decide(

@@ -5,7 +5,7 @@ import inspect
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from transformers import AutoModel
+from transformers import AutoModel, PreTrainedModel
 
 from .configuration import EncoderConfig
 from .derived import Derived, is_predicting
@@ -125,7 +125,7 @@ class StaticEncoder(Encoder):
             return None
         previous = F.pad(tokens.ids, (1, 0)).index_fill_(0, tokens.starts, self.words.num_embeddings)[:-1]
         buckets = torch.add(tokens.ids, previous, alpha=_BIGRAM_MULTIPLIER) & (self.bigrams.num_embeddings - 1)
-        return self.bigrams.distinct(buckets) if self.training else Rows(self.bigrams.weight, buckets)
+        return self.bigrams.distinct(buckets) if self.training else Rows(self.bigrams.weight.detach(), buckets)
 
 
 class RegionEncoder(Encoder):
@@ -172,7 +172,7 @@ class TransformerEncoder(Encoder):
 
     batch_tokens = 2048
 
-    def __init__(self, config: EncoderConfig, backbone: nn.Module | None = None) -> None:
+    def __init__(self, config: EncoderConfig, backbone: PreTrainedModel | None = None) -> None:
         super().__init__()
         self.backbone = AutoModel.from_config(config.backbone_config) if backbone is None else backbone
         if config.backbone_config._attn_implementation == "eager":  # a given backbone has a config of its own

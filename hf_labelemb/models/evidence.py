@@ -82,7 +82,7 @@ def _log_odds(model: LabelEmbeddingModel, tokens: Packed, task_id: int, position
 
 def _weigh_words(model: LabelEmbeddingModel, tokens: Packed, owners: Tensor, task_id: int, position: int) -> Tensor:
     """Only the window that gives the label its score is searched; words elsewhere weigh nothing."""
-    windows = tokens.windows(model.config.window)[0]
+    windows = model.windows(tokens)[0]
     best = int(model.read(windows, task_id).logits[:, position].argmax())
     window, inside = windows.part(best, best + 1), owners[windows.owners == best]
     whole = _log_odds(model, window, task_id, position)

@@ -12,6 +12,8 @@ Departures from the paper:
   f is the MLP of `head="mlp"`.
 - `best_label_first=True` takes max_k before the filter: u[l] = ReLU(Σ_j w_j · max_k (G[l + j, k] + b_k)). The
   maximum then depends on the word alone, so the work for each token does not grow with the number of labels.
+- `scale_by_length=True` multiplies u by √(L / 32): most words of a short text matter, and few of a long one.
+- `position_bias=True` adds a learned p[⌊log₂(l + 1)⌋] to u, so that a title can count for more than the rest.
 - A static encoder's bigram vectors are pooled with β, but play no part in G.
 - For tags the main loss is summed over labels, not averaged.
 - Past 256 labels, the anchoring loss is taken over a fresh sample of 256 at each step.
@@ -33,6 +35,8 @@ from .states import TokenStates
 
 _ANCHORED_LABELS = 256
 _MAX_CELLS = 2**23  # of G at once
+_USUAL_LENGTH = 32
+_POSITION_GAIN = 2  # lets p keep pace with the rest at one learning rate
 
 
 class LeamConfig(LabelEmbeddingConfig):
@@ -41,6 +45,8 @@ class LeamConfig(LabelEmbeddingConfig):
     label_attention: bool = setting(True)
     phrase_radius: int = setting(1, at_least=0)
     best_label_first: bool = setting(False)
+    scale_by_length: bool = setting(False)
+    position_bias: bool = setting(False)
     attention_gain: float = setting(1.0, at_least=0)
     head: Literal["cosine", "mlp"] = setting("cosine")
     head_dropout: float = setting(0.5, at_least=0, below=1)
@@ -74,6 +80,8 @@ class LeamForSequenceClassification(LabelEmbeddingModel):
         if config.label_attention:
             self.phrase_filter = PhraseFilter(config.phrase_radius, config.attention_gain)
             self.label_attention_bias = nn.Parameter(torch.empty(label_count))
+            if config.position_bias:
+                self.position_bias = nn.Parameter(torch.empty(32))
         if config.head == "mlp":
             dropout = nn.Dropout(config.head_dropout)
             self.hidden = nn.Sequential(dropout, nn.Linear(width, width), nn.ReLU(), dropout)
@@ -107,20 +115,29 @@ class LeamForSequenceClassification(LabelEmbeddingModel):
         best = [F.linear(F.normalize(part, dim=1), labels, bias).max(1, keepdim=True).values for part in parts]
         return F.pad(torch.cat(best).to(words.dtype), (0, 0, 0, 1))
 
-    def _attend(self, states: TokenStates, rows: slice) -> Tensor:
+    def _phrase_scores(self, states: TokenStates, rows: slice) -> Tensor:
+        """max_k u[l, k] for every token, [T]."""
         words, index, narrow = states.words.table, states.words.index, self.config.best_label_first
-        if not states.words.is_whole:
-            compatibility = self._compatibility(words, rows)
-        elif narrow:
+        if states.words.is_whole and narrow:
             sources = words, self.label_vectors, self.label_attention_bias
             compatibility = self.derived.of(sources, partial(self._compatibility, words, rows), ("G", rows.start))
         else:
-            present, index = index.unique(return_inverse=True)
-            compatibility = self._compatibility(words[present], rows)
+            used = states.words.without_idle_rows()
+            compatibility, index = self._compatibility(used.table, rows), used.index
         phrases = self.phrase_filter(compatibility, index, states.tokens)
         # ReLU keeps order, so it can follow the maximum and run on [T] instead of [T, K].
-        best = phrases[:, 0] if narrow else phrases.add_(self.label_attention_bias[rows]).amax(1)
-        return states.tokens.softmax(best.relu())
+        return (phrases[:, 0] if narrow else phrases.add_(self.label_attention_bias[rows]).amax(1)).relu()
+
+    def _attend(self, states: TokenStates, rows: slice) -> Tensor:
+        tokens, scores = states.tokens, self._phrase_scores(states, rows)
+        if self.config.scale_by_length:
+            scores = scores * (tokens.lengths / _USUAL_LENGTH).sqrt().index_select(0, tokens.owners)
+        if self.config.position_bias:
+            # The extra half keeps the rounding of a logarithm away from whole numbers.
+            ranges = (tokens.places + 1.5).log2().long()
+            by_place = _POSITION_GAIN * self.position_bias.index_select(0, ranges)
+            scores = scores + by_place.index_select(0, tokens.positions)
+        return tokens.softmax(scores)
 
     def _classify(self, pooled: Tensor, task_id: int) -> Tensor:
         if self.config.head == "cosine":

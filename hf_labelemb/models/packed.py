@@ -49,13 +49,18 @@ class Packed:
     @cached_property
     def positions(self) -> Tensor:
         """Each token's place in its text, [T]."""
-        return torch.arange(self.ids.shape[0], device=self.ids.device) - self.starts[self.owners]
+        return torch.arange(self.ids.shape[0], device=self.ids.device) - self.starts.index_select(0, self.owners)
+
+    @cached_property
+    def places(self) -> Tensor:
+        """The places in the longest text, [L]. L is at least 1."""
+        longest: Any = self.lengths.max().clamp(min=1)
+        return torch.arange(longest, device=self.ids.device)
 
     @cached_property
     def mask(self) -> Tensor:
-        """[B, L], true at tokens. L is at least 1."""
-        longest: Any = self.lengths.max().clamp(min=1)
-        return torch.arange(longest, device=self.ids.device) < self.lengths[:, None]
+        """[B, L], true at tokens."""
+        return self.places < self.lengths[:, None]
 
     def pad(self, values: Tensor, fill: float = 0) -> Tensor:
         """Per-token values [T, ...] as [B, L, ...]."""
@@ -99,7 +104,7 @@ class Packed:
         stops = sizes.cumsum(0).tolist()
         return (self.part(first, stop) for first, stop in zip([0, *stops], stops, strict=False))
 
-    def windows(self, size: int) -> tuple["Packed", Tensor]:
+    def windows(self, size: int | Tensor) -> tuple["Packed", Tensor]:
         """Cut each text into even windows of at most `size` tokens. Returns them, and the text that each is from."""
         counts = ((self.lengths + size - 1) // size).clamp(min=1)
         texts = torch.repeat_interleave(counts)

@@ -24,6 +24,12 @@ class Rows:
     def of(cls, vectors: Tensor) -> "Rows":
         return cls(vectors, torch.arange(vectors.shape[0], device=vectors.device))
 
+    def without_idle_rows(self) -> "Rows":
+        if not self.is_whole:
+            return self
+        present, index = self.index.unique(return_inverse=True)
+        return Rows(self.table[present], index)
+
 
 @dataclass(frozen=True)
 class TokenStates:

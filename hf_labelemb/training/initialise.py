@@ -4,6 +4,7 @@ import copy
 import math
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -20,16 +21,20 @@ from hf_labelemb.training.pretrained import Start, fitted_to
 from hf_labelemb.training.settings import Settings
 from hf_labelemb.training.vocabulary import spelling_parts
 
-_MIN_WINDOW = 32
+_SHARE_READ_WHOLE, _MIN_WINDOW = 0.995, 32
+_SHARE_IN_SHORTEST_WINDOW, _MIN_SHORTEST_WINDOW = 0.8, 12
 _MAX_WINDOW = {True: 256, False: 2048}  # by whether the encoder is a transformer
 _TEXTS_PER_CENTROID = {True: 16, False: 200}
 
 
+def _length_holding(share: float, lengths: Tensor) -> int:
+    return int(lengths.kthvalue(max(1, round(share * len(lengths)))).values)
+
+
 def encoder_fields(start: Start, settings: Settings, lengths: Tensor) -> dict[str, Any]:
     """The config fields that follow from the settings, the pretrained start and the lengths of the texts."""
-    # A window holds nearly any training text whole, so a far longer text is read in pieces of a familiar size.
-    usual = int(lengths.kthvalue(max(1, round(0.995 * len(lengths)))).values)
-    window = settings.model.get("window") or min(max(usual, _MIN_WINDOW), _MAX_WINDOW[settings.fine_tunes])
+    usual = max(_length_holding(_SHARE_READ_WHOLE, lengths), _MIN_WINDOW)
+    window = settings.model.get("window") or min(usual, _MAX_WINDOW[settings.fine_tunes])
     fields = settings.model | start.config
     fields |= {"window": min(window, start.max_window or window), "unk_token_id": start.tokenizer.unk_token_id}
     if start.table is not None:
@@ -58,6 +63,9 @@ def new_model(start: Start, settings: Settings, label_set: LabelSet, lengths: Te
     fields.setdefault(
         "logit_scale", round(1 + 3.3 * math.log(max(2, *(len(task.labels) for task in label_set.tasks))), 1)
     )
+    if _length_holding(_SHARE_READ_WHOLE, lengths) <= fields["window"]:  # or long texts are the usual ones
+        familiar = _length_holding(_SHARE_IN_SHORTEST_WINDOW, lengths)
+        fields.setdefault("shortest_window", max(familiar, _MIN_SHORTEST_WINDOW))
     config = entry.config_class(label_set=label_set, **fields, **entry.config_class.fields_from(start.tokenizer))
     return entry.model_class(config, pretrained_encoder(config, start)).eval()
 
@@ -123,10 +131,30 @@ def start_labels(
         # Bigram vectors start at zero. If their part of the labels did too, neither would get a gradient.
         jitter = torch.randn_like(blend)
         idle = F.normalize(jitter * ~blend.any(0))
-        model.label_vectors[rows] = F.normalize(F.normalize(blend + 1e-5 * jitter) + idle)
+        model.label_vectors[rows] = F.normalize(blend + 1e-5 * jitter)
+        kinship = _kinship(model, dataset)
+        model.label_vectors[rows] = F.normalize(model.label_vectors[rows] + idle)
+        if kinship is not None:
+            model.label_vectors[rows] = F.normalize(kinship[rows] @ F.normalize(model.label_vectors))
     for task_id, items in dataset.by_task().items():
         if label_set.tasks[task_id].multi_label:
             _start_tag_biases(model, items, task_id, new)
+
+
+def _kinship(model: LabelEmbeddingModel, dataset: TokenDataset) -> Tensor | None:
+    """How alike labels of one name are in different tasks, [labels, labels]; None if there are no such kin.
+
+    Kin start alike, so that what one task teaches serves the other. Tasks that label the same texts ask different
+    questions, so their `yes` is no kin.
+    """
+    label_set = model.config.label_set
+    names, numbers = np.unique([name for _, name in label_set.keys], return_inverse=True)
+    if len(names) == len(numbers) or len(dataset.rows.unique()) < len(dataset):
+        return None
+    by_task = F.normalize(model.label_vectors).split([len(task.labels) for task in label_set.tasks])
+    distinctive = F.normalize(torch.cat([vectors - vectors.mean(0) for vectors in by_task]))
+    likeness = (distinctive @ distinctive.T).relu().fill_diagonal_(1)
+    return likeness * likeness.new_tensor(numbers[:, None] == numbers)
 
 
 def _start_tag_biases(model: LabelEmbeddingModel, items: TokenDataset, task_id: int, new: Tensor) -> None:

@@ -18,7 +18,7 @@ fast:
     class_balance: 0.4
     rare_label_rows: 1000
   architectures:
-    leam: {best_label_first: true, attention_gain: 2, anchor_weight: 0}
+    leam: {best_label_first: true, scale_by_length: true, position_bias: true, anchor_weight: 0}
     mtle: {}
     exam: {residual: true, aggregation_ratio: 0.25, learning_rate: 0.003}
     mthia: {bigram_size: 0, recurrent_size: 32, batch_size: 32, learning_rate: 0.005, task_mixing: proportional}
