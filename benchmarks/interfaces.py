@@ -34,10 +34,14 @@ _LACO_MAX_LABELS = 150  # it attends over all labels, so 5,000 take seconds a te
 
 def _rate(work: Callable[[list[str]], Any], texts: list[str]) -> float:
     """Texts a second, with ever more of them until they take long enough. The time for one text is left out."""
-    work(texts[:1])
-    one, count = seconds(lambda: work(texts[:1])), 8
+
+    def taken_by(count: int) -> float:
+        some = list(islice(cycle(texts), count))
+        return min(seconds(lambda: work(some)) for _ in range(2))  # one may hold a warm-up or a pause of the machine
+
+    one, count = taken_by(1), 8
     enough = max(_SECONDS_PER_CASE, one)  # or noise in a large fixed cost would pass for work
-    while (taken := seconds(lambda: work(list(islice(cycle(texts), count)))) - one) < enough:  # noqa: B023
+    while (taken := taken_by(count) - one) < enough:
         count *= 2 if taken > enough / 4 else 8
     return (count - 1) / taken
 

@@ -132,7 +132,7 @@ def start_labels(
         jitter = torch.randn_like(blend)
         idle = F.normalize(jitter * ~blend.any(0))
         model.label_vectors[rows] = F.normalize(blend + 1e-5 * jitter)
-        kinship = _kinship(model, dataset)
+        kinship = _kinship(model, dataset)  # before the random part, which would blur it
         model.label_vectors[rows] = F.normalize(model.label_vectors[rows] + idle)
         if kinship is not None:
             model.label_vectors[rows] = F.normalize(kinship[rows] @ F.normalize(model.label_vectors))
