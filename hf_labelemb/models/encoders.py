@@ -104,7 +104,7 @@ class StaticEncoder(Encoder):
     """A vector per token, and optionally a narrow one per hashed pair of adjacent tokens."""
 
     pads = False
-    batch_tokens = 65536
+    batch_tokens = 2**17
 
     def __init__(self, config: EncoderConfig) -> None:
         super().__init__()
