@@ -8,12 +8,14 @@ import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
 from benchmarks.corpora import Row, read, texts_of
 from benchmarks.measure import seconds
 from hf_labelemb import TextClassifier
+from hf_labelemb.cli.predict import predict as predict_file
 
 SIZES = (100_000, 1_000_000)
 MANY_LABELS, ROWS_PER_LABEL = 5000, 10
@@ -83,7 +85,7 @@ def scale(data: Path) -> list[Row]:
 
 
 def command_line(data: Path) -> list[Row]:
-    """`labelemb predict` from CSV to CSV, less its time on one row, beside `predict` on the same texts in memory."""
+    """`labelemb predict` from CSV to CSV, beside `predict` on the same texts in memory."""
     rows = []
     for corpus in ("ag_news", "banking77"):
         train = read(data, corpus, "train")
@@ -92,11 +94,12 @@ def command_line(data: Path) -> list[Row]:
         with tempfile.TemporaryDirectory() as temporary:
             folder = Path(temporary)
             classifier.save_pretrained(folder / "model")
-            start_up, whole = (
-                min(_labelemb("predict", folder / "model", file, "--out", folder / "out.csv")["seconds"] for _ in "12")
-                for file in (_written(folder / "one.csv", many[:1]), _written(folder / "many.csv", many))
-            )
+            model, out = str(folder / "model"), folder / "out.csv"
+            start_up = _labelemb("predict", model, _written(folder / "one.csv", many[:1]), "--out", out)["seconds"]
+            # In this process: the time of a new one's imports varies by about as much as the work takes.
+            work = partial(predict_file, model, str(_written(folder / "many.csv", many)), out)
+            command = min(seconds(work) for _ in "12")
         texts = [text for text, _ in many]
         in_memory = min(seconds(lambda: classifier.predict(texts)) for _ in "12")  # noqa: B023
-        rows.append({"corpus": corpus, "start_up": start_up, "command": whole - start_up, "in_memory": in_memory})
+        rows.append({"corpus": corpus, "start_up": start_up, "command": command, "in_memory": in_memory})
     return rows
