@@ -42,8 +42,9 @@ def assert_parity(classifier, folder, task=None):
 
 
 @every_variant
-def test_parity(trained, name, preset, tmp_path):
+def test_parity(trained, name, preset, tmp_path, capfd):
     assert assert_parity(TextClassifier.from_pretrained(trained(name, preset)), tmp_path)["activation"] == "softmax"
+    assert "W:onnxruntime" not in capfd.readouterr().err
 
 
 def test_parity_of_tags(trained, architecture, tmp_path):

@@ -94,6 +94,8 @@ def export_onnx(predictor: Predictor, out: Path, task: str | None = None, int8: 
     graph = _traced(predictor.model, task_id)
     for node in graph.graph.node:
         node.doc_string = ""  # the tracer may note the paths of source files here
+        for output in (output for branch in node.attribute for output in branch.g.output):
+            output.type.tensor_type.ClearField("shape")  # noted wrongly in a scatter's branches, so each run would warn
     graph = _quantized(graph) if int8 else graph
     onnx.helper.set_model_props(graph, _metadata(predictor, task_id))
     with whole_file(out) as file:
