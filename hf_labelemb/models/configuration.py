@@ -13,7 +13,7 @@ from .label_set import DEFAULT_TASK, Label, LabelSet, Task
 
 FORMAT_VERSION = 1
 EncoderType = Literal["static", "region", "gru", "bilstm", "transformer"]
-_EAGER_ATTENTION_LENGTH = 512  # up to here, fused attention is slower on a CPU and saves little memory
+_EAGER_ATTENTION_LENGTH = 256  # up to here, fused attention is slower on a CPU; beyond, its saving of memory counts
 _BOUNDS = {"at_least": operator.ge, "above": operator.gt, "below": operator.lt, "at_most": operator.le}
 
 
