@@ -105,6 +105,14 @@ def test_a_renamed_tag_keeps_its_scores_and_threshold(trained):
     assert classifier.model.config.decision(0).thresholds["money"] == threshold
 
 
+def test_a_refused_rename_changes_nothing(trained):
+    classifier = TextClassifier.from_pretrained(trained(tags=True))
+    before = classifier.model.config.to_dict()
+    with pytest.raises(InputError, match="a name of its own"):
+        classifier.rename_label("billing", "tech")
+    assert classifier.model.config.to_dict() == before
+
+
 def test_a_zero_update_answers_a_new_task_and_leaves_the_old_one_alone(trained):
     classifier, texts = TextClassifier.from_pretrained(trained("mtle", "fast")), ["refund invoice", "server crash"]
     before = classifier.classify(texts)

@@ -125,7 +125,7 @@ class StaticEncoder(Encoder):
             return None
         previous = F.pad(tokens.ids, (1, 0)).index_fill_(0, tokens.starts, self.words.num_embeddings)[:-1]
         buckets = torch.add(tokens.ids, previous, alpha=_BIGRAM_MULTIPLIER) & (self.bigrams.num_embeddings - 1)
-        return self.bigrams.distinct(buckets) if self.training else Rows(self.bigrams.weight.detach(), buckets)
+        return Rows(self.bigrams.weight.detach(), buckets) if is_predicting(self) else self.bigrams.distinct(buckets)
 
 
 class RegionEncoder(Encoder):

@@ -154,9 +154,10 @@ def rename_label(model: LabelEmbeddingModel, old: Any, new: Any, task_name: str 
             label, name=renamed.get(label.name, label.name), parent=renamed.get(label.parent or "", label.parent)
         )
 
-    config.decisions[task.name] = config.decision(task_id).for_labels({name: name for name in task.names} | renamed)
+    decision = config.decision(task_id).for_labels({name: name for name in task.names} | renamed)
     task = replace(task, inner=tuple(map(under_new_name, task.inner)))
     task = task.with_labels(tuple(map(under_new_name, task.labels)))
     config.label_set, config.default_task = config.label_set.with_task(task), config.default_task
+    config.decisions[task.name] = decision
     config.provenance.pop("scores", None)
     return model
