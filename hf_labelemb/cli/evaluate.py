@@ -32,6 +32,7 @@ def evaluate(
     encoding: options.Encoding = None,
     delimiter: options.Delimiter = None,
     sheet: options.Sheet = None,
+    no_header: options.NoHeader = False,
     dataset_config: options.DatasetConfig = None,
     split: options.Split = None,
 ) -> None:
@@ -48,7 +49,7 @@ def evaluate(
         task=task_column,
         tag_separator=tag_separator,
     )
-    reading = ReadOptions(encoding, delimiter, sheet, dataset_config, split)
+    reading = ReadOptions(encoding, delimiter, sheet, dataset_config, split, no_header)
     examples, _ = read_examples(data, columns, reading, config.label_set)
     scores, found = assess(predictor, examples)
     source = f"{len(examples.texts):,} rows of {', '.join(data)}"

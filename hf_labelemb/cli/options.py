@@ -26,6 +26,7 @@ TagSeparator = Annotated[str | None, Option(help="What separates tags in a cell,
 Encoding = Annotated[str | None, Option(help="Such as utf-8 or cp1252.", rich_help_panel=_READING)]
 Delimiter = Annotated[str | None, Option(help="What separates cells.", rich_help_panel=_READING)]
 Sheet = Annotated[str | None, Option(help="The sheet of a workbook.", rich_help_panel=_READING)]
+NoHeader = Annotated[bool, Option("--no-header", help="Row 1 is data; columns go by number.", rich_help_panel=_READING)]
 DatasetConfig = Annotated[str | None, Option(help="The config of a Hub data set.", rich_help_panel=_READING)]
 Split = Annotated[str | None, Option(help="The split of a Hub data set.", rich_help_panel=_READING)]
 

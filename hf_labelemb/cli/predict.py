@@ -28,6 +28,7 @@ def predict(
     encoding: options.Encoding = None,
     delimiter: options.Delimiter = None,
     sheet: options.Sheet = None,
+    no_header: options.NoHeader = False,
     dataset_config: options.DatasetConfig = None,
     split: options.Split = None,
 ) -> None:
@@ -38,7 +39,7 @@ def predict(
     prefixes = {config.task_id(name): f"{name}_" if len(tasks) > 1 else "" for name in tasks}
     columns = options.columns_over(config.provenance.get("columns", {}), text=text_column)
     tables = stream_table(
-        data, ReadOptions(encoding, delimiter, sheet, dataset_config, split), columns.names or ["text"]
+        data, ReadOptions(encoding, delimiter, sheet, dataset_config, split, no_header), columns.names or ["text"]
     )
     rows = write_tables(((table, _answers(predictor, texts_of(table, columns), prefixes)) for table in tables), out)
     if out:

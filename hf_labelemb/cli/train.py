@@ -52,6 +52,7 @@ def train(
     encoding: options.Encoding = None,
     delimiter: options.Delimiter = None,
     sheet: options.Sheet = None,
+    no_header: options.NoHeader = False,
     dataset_config: options.DatasetConfig = None,
     split: options.Split = None,
     push_to_hub: options.PushTo = None,
@@ -101,11 +102,11 @@ def train(
             tag_separator=tag_separator or ("none" if settings.get("path_separator") in ("|", ";", ",") else None),
         )
         known = base.model.config.label_set if base and not task_column else None
-        reading = ReadOptions(encoding, delimiter, sheet, dataset_config, split)
+        reading = ReadOptions(encoding, delimiter, sheet, dataset_config, split, no_header)
         examples, columns = read_examples(data, columns, reading, known)
         checks = None
         if validation:
-            reading = ReadOptions(encoding, delimiter, sheet, dataset_config)
+            reading = ReadOptions(encoding, delimiter, sheet, dataset_config, no_header=no_header)
             checks = read_examples(validation, columns, reading, label_set_for_validation(examples))[0]
         if destination and writes:
             destination.prepare()

@@ -27,6 +27,7 @@ class ReadOptions:
     sheet: str | None = None
     dataset_config: str | None = None
     split: str | None = None
+    no_header: bool = False
 
 
 def column_key(name: str) -> str:
