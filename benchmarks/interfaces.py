@@ -18,8 +18,8 @@ from hf_labelemb.cli.predict import predict as predict_file
 from hf_labelemb.data.batches import TokenDataset
 from hf_labelemb.data.inputs import as_examples
 from hf_labelemb.data.tokens import PackingTokenizer
-from hf_labelemb.hub.folder import save_folder
 from hf_labelemb.hub.handler import EndpointHandler
+from hf_labelemb.persistence.saving import save_folder
 from hf_labelemb.training.initialise import new_model
 from hf_labelemb.training.loop import run_trainer
 from hf_labelemb.training.pretrained import load_start

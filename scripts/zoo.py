@@ -20,10 +20,11 @@ from hf_labelemb.data.formats.hub import hub_dataset
 from hf_labelemb.data.tables import ReadOptions
 from hf_labelemb.evaluation.assess import assess
 from hf_labelemb.hub.details import describe
-from hf_labelemb.hub.folder import holds_model, load_classifier, save_folder
 from hf_labelemb.hub.publish import Destination, publish
 from hf_labelemb.inference.predictor import Predictor
 from hf_labelemb.models.errors import InputError
+from hf_labelemb.persistence.loading import holds_model, load_classifier
+from hf_labelemb.persistence.saving import save_folder
 from hf_labelemb.training.recipes import Recipe, recipe_named, recipes
 
 logger = logging.getLogger("hf_labelemb.zoo")

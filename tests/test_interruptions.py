@@ -47,7 +47,7 @@ def test_a_full_disk_leaves_the_old_model_whole(copied, monkeypatch):
 
     before = {path.name: path.read_bytes() for path in copied.iterdir()}
     classifier = TextClassifier.from_pretrained(copied).remove_labels(["tech"])
-    monkeypatch.setattr("hf_labelemb.hub.folder.model_card", full)  # the weights are written by then
+    monkeypatch.setattr("hf_labelemb.persistence.saving.model_card", full)  # the weights are written by then
     with pytest.raises(OSError, match="No space"):
         classifier.save_pretrained(copied)
     assert {path.name: path.read_bytes() for path in copied.iterdir()} == before

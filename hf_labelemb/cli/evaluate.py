@@ -12,8 +12,8 @@ from hf_labelemb.cli.display import print_scores
 from hf_labelemb.data.columns import read_examples
 from hf_labelemb.data.tables import ReadOptions
 from hf_labelemb.evaluation.assess import assess
-from hf_labelemb.hub.folder import load_classifier
 from hf_labelemb.models.errors import InputError
+from hf_labelemb.persistence.loading import load_classifier
 
 logger = logging.getLogger(__name__)
 

@@ -11,8 +11,8 @@ from typer import Argument, Option
 from hf_labelemb.cli import options
 from hf_labelemb.cli.display import print_table
 from hf_labelemb.data.inputs import as_texts
-from hf_labelemb.hub.folder import load_classifier
 from hf_labelemb.models import evidence
+from hf_labelemb.persistence.loading import load_classifier
 
 _SHOWN_WORDS = 8
 

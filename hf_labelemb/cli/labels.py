@@ -10,11 +10,12 @@ from typer import Argument, Option, Typer
 from hf_labelemb.cli import options
 from hf_labelemb.cli.display import print_table
 from hf_labelemb.data.columns import read_examples, read_labels_file
-from hf_labelemb.hub.folder import load_classifier, save_folder
 from hf_labelemb.inference.predictor import Predictor
 from hf_labelemb.models.base import LabelEmbeddingModel
 from hf_labelemb.models.errors import InputError
 from hf_labelemb.models.label_set import Label
+from hf_labelemb.persistence.loading import load_classifier
+from hf_labelemb.persistence.saving import save_folder
 from hf_labelemb.training import label_edits
 
 logger = logging.getLogger(__name__)

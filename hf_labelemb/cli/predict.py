@@ -12,8 +12,8 @@ from hf_labelemb.data.columns import texts_of
 from hf_labelemb.data.output import write_tables
 from hf_labelemb.data.parents import written_path
 from hf_labelemb.data.tables import ReadOptions, stream_table
-from hf_labelemb.hub.folder import load_classifier
 from hf_labelemb.inference.predictor import Predictor
+from hf_labelemb.persistence.loading import load_classifier
 
 logger = logging.getLogger(__name__)
 

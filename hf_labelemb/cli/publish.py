@@ -9,10 +9,10 @@ from typer import Argument, Option
 
 from hf_labelemb.cli import options
 from hf_labelemb.hub.details import describe
-from hf_labelemb.hub.folder import load_classifier, load_folder
 from hf_labelemb.hub.publish import Destination, publish
 from hf_labelemb.hub.space import GRADIO_VERSION, write_space
 from hf_labelemb.models.errors import InputError
+from hf_labelemb.persistence.loading import load_classifier, load_folder
 
 logger = logging.getLogger(__name__)
 

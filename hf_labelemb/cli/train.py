@@ -16,9 +16,10 @@ from hf_labelemb.data.columns import read_examples, read_labels_file
 from hf_labelemb.data.formats.hub import hub_dataset
 from hf_labelemb.data.tables import ReadOptions
 from hf_labelemb.hub.details import describe, details_of
-from hf_labelemb.hub.folder import holds_model, load_classifier, save_folder
 from hf_labelemb.hub.publish import Destination, publish
 from hf_labelemb.models.errors import InputError
+from hf_labelemb.persistence.loading import holds_model, load_classifier
+from hf_labelemb.persistence.saving import save_folder
 from hf_labelemb.training.recipes import Recipe, recipe_named
 from hf_labelemb.training.settings import parse_assignments, read_settings, resolve
 

@@ -13,9 +13,9 @@ from huggingface_hub.errors import HFValidationError
 from huggingface_hub.utils import validate_repo_id
 
 from hf_labelemb.hub.card import has_learned_vocabulary
-from hf_labelemb.hub.folder import save_folder
 from hf_labelemb.models.base import ZooModel
 from hf_labelemb.models.errors import InputError
+from hf_labelemb.persistence.saving import save_folder
 
 logger = logging.getLogger(__name__)
 

@@ -5,9 +5,9 @@ from pathlib import Path
 from huggingface_hub import SpaceCardData
 
 from hf_labelemb.hub.details import details_of
-from hf_labelemb.hub.folder import copy_script, requirements, save_folder, staged
 from hf_labelemb.inference.predictor import Predictor
 from hf_labelemb.models.errors import InputError
+from hf_labelemb.persistence.saving import copy_script, requirements, save_folder, staged
 
 GRADIO_VERSION = "6.34.0"  # the one that the page is tested with
 

@@ -19,13 +19,13 @@ from hf_labelemb.data.split import hold_out
 from hf_labelemb.data.tokens import PackingTokenizer
 from hf_labelemb.evaluation.order import best_threshold, pair_energies, validation_scores
 from hf_labelemb.evaluation.scores import headline
-from hf_labelemb.hub.folder import quiet_transformers
 from hf_labelemb.inference.order import PairPredictor, RetrievalPredictor, features_of
 from hf_labelemb.models.errors import InputError
 from hf_labelemb.models.modeling_order_pairs import OrderEmbeddingForEntailment, OrderPairsModel
 from hf_labelemb.models.modeling_order_retrieval import OrderEmbeddingForRetrieval
 from hf_labelemb.models.order_points import OrderPointsModel
 from hf_labelemb.models.packed import Packed
+from hf_labelemb.persistence.loading import quiet_transformers
 from hf_labelemb.training.calibrate import MIN_ROWS, fit_temperature
 from hf_labelemb.training.initialise import encoder_fields, pretrained_encoder
 from hf_labelemb.training.loop import processes, run_trainer

@@ -7,9 +7,9 @@ from markdown_it import MarkdownIt
 
 from hf_labelemb import ARCHITECTURES, InputError, TextClassifier
 from hf_labelemb.hub.card import as_text, model_card
-from hf_labelemb.hub.folder import save_folder
 from hf_labelemb.models.base import LabelEmbeddingModel
 from hf_labelemb.models.registry import MODEL_CLASSES
+from hf_labelemb.persistence.saving import save_folder
 from tests import toy
 
 AWKWARD = ["<script>alert(1)</script>", "a|b\\|c", "[x](y) ![z](w)", "*a* _b_ `c` ~~d~~", "&amp; # {{ 7 }}", "退款"]

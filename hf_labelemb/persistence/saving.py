@@ -1,4 +1,4 @@
-"""Saving a model as a folder that appears whole or not at all, and loading one without running its code."""
+"""Saving a model as a folder that appears whole or not at all."""
 
 import logging
 import os
@@ -15,36 +15,13 @@ import torch
 import transformers
 from packaging.version import Version
 from safetensors import SafetensorError
-from transformers import AutoModel, PreTrainedTokenizerFast
 from transformers.dynamic_module_utils import custom_object_save
 
 from hf_labelemb.hub.card import DECISION_TASK, model_card
-from hf_labelemb.inference.predictor import Predictor
 from hf_labelemb.models.base import LabelEmbeddingModel, ZooModel
-from hf_labelemb.models.configuration import EncoderConfig
-from hf_labelemb.models.errors import InputError, quoted
+from hf_labelemb.persistence.loading import quiet_transformers
 
 logger = logging.getLogger(__name__)
-
-
-@contextmanager
-def quiet_transformers() -> Iterator[None]:
-    """Without the load reports and the progress bars of transformers: we report what matters ourselves."""
-    log = transformers.logging
-    level, hook = (
-        log.get_verbosity(),
-        log.set_tqdm_hook(lambda bar, args, options: bar(*args, **options | {"disable": True})),
-    )
-    log.set_verbosity_error()
-    try:
-        yield
-    finally:
-        log.set_verbosity(level)
-        log.set_tqdm_hook(hook)
-
-
-def holds_model(folder: Path) -> bool:
-    return (folder / "config.json").is_file() and b'"format_version"' in (folder / "config.json").read_bytes()
 
 
 @contextmanager
@@ -81,7 +58,7 @@ def requirements() -> str:
 
 def copy_script(name: str, folder: Path) -> None:
     """Copy one of this package's files that run without the package."""
-    (folder / name).write_bytes((files(__package__) / name).read_bytes())
+    (folder / name).write_bytes((files("hf_labelemb.hub") / name).read_bytes())
 
 
 def _seal(card: bytes) -> bytes:
@@ -126,45 +103,3 @@ def save_folder(model: ZooModel, tokenizer: Any, folder: Path, model_id: str | N
                 _keep_edited_card(folder / "README.md", new)
     except SafetensorError as error:
         raise OSError(f"Cannot write the model to {folder}: {error}") from error
-
-
-@quiet_transformers()
-def load_folder(source: str | Path, revision: str | None = None) -> tuple[Any, Any]:
-    """A model of the zoo and its tokenizer, from a folder or a Hub repository."""
-    name, path = str(source), Path(source).expanduser()
-    if path.exists() or name.count("/") != 1 or name.startswith((".", "~")) or isinstance(source, Path):
-        name = str(path)
-        if not (path / "config.json").is_file():
-            raise InputError(
-                f"There is no model at {source}. Give the folder that training wrote, or a Hub id like org/name."
-            )
-    options = {"revision": revision, "trust_remote_code": False}
-    try:
-        config = transformers.AutoConfig.from_pretrained(name, **options)
-        if not isinstance(config, EncoderConfig):
-            raise InputError(
-                f"{source} is a {config.model_type} model, not one of hf_labelemb. It may serve as an encoder."
-            )
-        model, report = AutoModel.from_pretrained(
-            name, config=config, use_safetensors=True, output_loading_info=True, ignore_mismatched_sizes=True, **options
-        )
-        tokenizer = PreTrainedTokenizerFast.from_pretrained(name, **options)
-    except InputError:
-        raise
-    except (OSError, ValueError, TypeError, KeyError, SafetensorError) as error:
-        raise InputError(f"Cannot load the model {source}: {str(error).strip().splitlines()[0]}") from error
-    wrong = [*report["missing_keys"], *report["unexpected_keys"], *(key for key, *_ in report["mismatched_keys"])]
-    if len(tokenizer) > config.vocab_size:
-        wrong.append("the tokenizer's vocabulary")
-    if wrong:
-        raise InputError(
-            f"The files of {source} do not match its config.json ({quoted(sorted(wrong), 4)}). Copy the model again."
-        )
-    return model, tokenizer
-
-
-def load_classifier(source: str | Path, revision: str | None = None) -> Predictor:
-    model, tokenizer = load_folder(source, revision)
-    if not isinstance(model, LabelEmbeddingModel):
-        raise InputError(f"{source} is a {type(model).__name__}, not a text classifier. Load it with AutoModel.")
-    return Predictor(model.to("cuda") if torch.cuda.is_available() else model, tokenizer)
