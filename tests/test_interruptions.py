@@ -54,6 +54,14 @@ def test_a_full_disk_leaves_the_old_model_whole(copied, monkeypatch):
     assert list(copied.parent.iterdir()) == [copied]
 
 
+def test_a_model_loads_with_no_room_for_temporary_files(trained, tmp_path, monkeypatch, caplog):
+    texts = toy.tickets(9)[0]
+    expected = TextClassifier.from_pretrained(trained()).classify(texts)
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "gone"))
+    assert TextClassifier.from_pretrained(trained()).classify(texts) == expected
+    assert "Set TMPDIR" in caplog.text
+
+
 @pytest.mark.parametrize("name", ["config.json", "model.safetensors", "tokenizer.json"])
 @pytest.mark.parametrize("damage", ["cut short", "missing"])
 def test_a_damaged_folder_is_refused(copied, name, damage):

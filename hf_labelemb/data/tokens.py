@@ -1,5 +1,6 @@
 """Texts to packed tokens, quickly."""
 
+import logging
 import tempfile
 from collections.abc import Collection, Sequence
 from itertools import chain, filterfalse, repeat
@@ -13,6 +14,8 @@ import torch
 from tokenizers import models, normalizers, pre_tokenizers
 
 from hf_labelemb.models.packed import Packed
+
+logger = logging.getLogger(__name__)
 
 _CHUNK_TEXTS = 20_000
 _QUOTES = {"‘": "'", "’": "'", "“": '"', "”": '"'}
@@ -56,10 +59,14 @@ class PackingTokenizer:
         self.tried: set[str] = set()
         self.disputed: set[str] = set()
         if _tokie_is_tested_on(tokenizer.backend_tokenizer):
-            with tempfile.TemporaryDirectory() as folder:
-                path = str(Path(folder) / "tokenizer.json")
-                self._backend().save(path)
-                self.quick = tokie.Tokenizer.from_json(path)
+            try:
+                with tempfile.TemporaryDirectory() as folder:  # tokie reads only files
+                    path = Path(folder) / "tokenizer.json"
+                    path.write_text(self._backend().to_str(), "utf-8")
+                    self.quick = tokie.Tokenizer.from_json(str(path))
+            except OSError as error:
+                logger.warning(f"Tokenizing will be slower, as no temporary file can be written ({error}). Set TMPDIR.")
+                return
             self._try(set(map(chr, range(128))))
             self.disputed_ascii = list(self.disputed)
             self.disputes_blanks = len(self._quickly([" "]).ids) != len(self._exactly([" "]).ids)
