@@ -69,6 +69,13 @@ def test_explain_prints_spans_of_the_text(run, trained):
     assert "Refund" in run("explain", trained(), "hello my Refund")[1]
 
 
+def test_explain_writes_to_a_pipe_whose_encoding_lacks_a_character(run, trained, monkeypatch):
+    pipe = io.TextIOWrapper(io.BytesIO(), "cp1252", write_through=True)
+    monkeypatch.setattr(sys, "stdout", pipe)
+    assert run("explain", trained(), "refund 好 café")[0] == 0
+    assert "refund \\u597d café" in pipe.buffer.getvalue().decode("cp1252")
+
+
 def test_a_hot_update_from_a_saved_model(run, trained, tmp_path):
     texts, labels = toy.tickets(160, topics=toy.TOPICS | {"abuse": toy.UNSEEN_TOPIC})
     data = toy.write_csv(tmp_path / "more.csv", text=texts, label=labels)

@@ -1,9 +1,11 @@
 """The `labelemb` command. Results go to standard output, and progress to standard error."""
 
+import io
 import os
 import sys
 
 import typer
+from safetensors import SafetensorError
 
 from hf_labelemb.cli import evaluate, explain, labels, listing, order, predict, publish, train
 from hf_labelemb.models.errors import InputError
@@ -28,10 +30,12 @@ app.command("list")(listing.list_choices)
 
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. A user's mistake ends it with one message and no traceback."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a text may hold characters that the encoding of a pipe lacks
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(arguments, prog_name="labelemb")
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except (InputError, OSError) as error:
+    except (InputError, OSError, SafetensorError) as error:  # the last: no room for a checkpoint
         print(f"Error: {error}", file=sys.stderr)
         raise SystemExit(1) from None
