@@ -49,15 +49,20 @@ def word_tokenizer(words: Iterable[str], lowercase: bool = True) -> Any:
 def learn_tokenizer(texts: list[str], min_rows: int) -> Any:
     """Keep the words that `min_rows` different texts share, and spell the rest out in characters that as many do.
 
-    The vocabulary is published with the model, so nothing that holds a digit or an `@` enters it.
+    The vocabulary is saved with the model, so it takes nothing that holds a digit, no part of an email or web address,
+    and no word that is written like a name: a row counts toward a word only where it has that word in lower case.
     """
     backend, word_rows, character_rows = _backend([], lowercase=True), Counter[str](), Counter[str]()
+    keeping_case = normalizers.BertNormalizer(lowercase=False, strip_accents=True)
     distinct = list(dict.fromkeys(map(straightened, texts)))
     for text in distinct[:: len(distinct) // _SAMPLED_ROWS + 1]:
         # Splitting at punctuation first would let the parts of an address through.
-        kept = " ".join(chunk for chunk in backend.normalizer.normalize_str(text).split() if "@" not in chunk)
-        word_rows.update({word for word, _ in backend.pre_tokenizer.pre_tokenize_str(kept)})
-        character_rows.update(set(kept) - {" "})
+        chunks = keeping_case.normalize_str(text).split()
+        kept = " ".join(chunk for chunk in chunks if "@" not in chunk and "://" not in chunk)
+        lowered = backend.normalizer.normalize_str(kept)
+        words = backend.pre_tokenizer.pre_tokenize_str(lowered if kept.isupper() else kept)  # all capitals tell nothing
+        word_rows.update({word for word, _ in words if word == word.lower()})
+        character_rows.update(set(lowered) - {" "})
 
     def shared(rows: Counter[str]) -> list[str]:
         safe = (word for word, count in rows.items() if count >= min_rows and not any(map(str.isdigit, word)))
