@@ -21,7 +21,7 @@ from hf_labelemb.models.decisions import Answer
 from hf_labelemb.models.errors import InputError, quoted
 from hf_labelemb.models.evidence import Explanation, explain
 from hf_labelemb.models.label_set import DEFAULT_TASK, Task
-from hf_labelemb.persistence.loading import holds_model, load_classifier, quiet_transformers
+from hf_labelemb.persistence.loading import load_classifier, quiet_transformers
 from hf_labelemb.persistence.saving import save_folder
 from hf_labelemb.training import label_edits
 from hf_labelemb.training.label_edits import Labels, as_labels
@@ -261,13 +261,8 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
 
         `card` may give `license`, `language`, `datasets`, `widget` texts and `notes`, which the model then remembers.
         """
-        folder = Path(folder).expanduser()
-        written = ("config.json", "README.md", "model.safetensors", "handler.py", "requirements.txt")
-        theirs = [name for name in written if (folder / name).exists()]
-        if folder.is_file() or (theirs and not holds_model(folder)):
-            raise InputError(f"{folder} holds something else, which saving would overwrite. Choose another folder.")
         describe(self.model.config, **card)
-        save_folder(self.model, self.tokenizer, folder)
+        save_folder(self.model, self.tokenizer, Path(folder).expanduser())
 
     def push_to_hub(
         self, repo_id: str, *, private: bool = True, tag: str | None = None, token: str | None = None, **card: Any

@@ -23,7 +23,9 @@ from hf_labelemb.hub.details import describe
 from hf_labelemb.hub.publish import Destination, publish
 from hf_labelemb.inference.predictor import Predictor
 from hf_labelemb.models.errors import InputError
-from hf_labelemb.persistence.loading import holds_model, load_classifier
+from hf_labelemb.persistence.atomic import locked, output_file
+from hf_labelemb.persistence.loading import load_classifier
+from hf_labelemb.persistence.ownership import holds_model
 from hf_labelemb.persistence.saving import save_folder
 from hf_labelemb.training.recipes import Recipe, recipe_named, recipes
 
@@ -62,18 +64,19 @@ def zoo(
         folder = out / name
         if folder.exists() and not holds_model(folder):
             raise InputError(f"{folder} holds something other than a model. Choose another --out.")
-        if not model:
-            train(data, out=folder, recipe_name=name, validation=validation, labels=labels, overwrite=True)
-        predictor = load_classifier(model or folder)
-        config = predictor.model.config
-        if not recipe.settings.items() <= config.provenance.get("settings", {}).items():
-            raise InputError(f"{model} was not trained as {name} is, with {recipe.settings}.")
-        _score(predictor, recipe, test)
-        describe(config, **recipe.card)
-        describe(config, notes=notes, license=license)
-        save_folder(predictor.model, predictor.tokenizer, folder, destinations[name].repo_id if push_to else name)
-        cards.mkdir(parents=True, exist_ok=True)
-        (cards / f"{name}.md").write_bytes((folder / "README.md").read_bytes())
+        with locked(folder, wait=False):
+            if not model:
+                train(data, out=folder, recipe_name=name, validation=validation, labels=labels, overwrite=True)
+            predictor = load_classifier(model or folder)
+            config = predictor.model.config
+            if not recipe.settings.items() <= config.provenance.get("settings", {}).items():
+                raise InputError(f"{model} was not trained as {name} is, with {recipe.settings}.")
+            _score(predictor, recipe, test)
+            describe(config, **recipe.card)
+            describe(config, notes=notes, license=license)
+            save_folder(predictor.model, predictor.tokenizer, folder, destinations[name].repo_id if push_to else name)
+        with output_file(cards / f"{name}.md", overwrite=True) as file:
+            file.write((folder / "README.md").read_bytes())
         if push_to:
             publish(predictor.model, predictor.tokenizer, destinations[name], folder)
 

@@ -19,8 +19,19 @@ def copied(trained, tmp_path):
     return shutil.copytree(trained(), tmp_path / "model")
 
 
-@pytest.mark.parametrize("step", [11, 16], ids=["within an epoch", "at its end"])
-def test_ctrl_c_then_resume_ends_as_an_unbroken_run_does(run, encoder, tmp_path, monkeypatch, step):
+@pytest.fixture
+def sigterm_fails():
+    """A SIGTERM that training does not catch fails the test, and does not end pytest."""
+    previous = signal.signal(signal.SIGTERM, lambda *_: pytest.fail("SIGTERM was not caught"))
+    yield
+    signal.signal(signal.SIGTERM, previous)
+
+
+@pytest.mark.usefixtures("sigterm_fails")
+@pytest.mark.parametrize(
+    ("step", "stop"), [(11, signal.SIGINT), (16, signal.SIGTERM)], ids=["Ctrl-C within an epoch", "SIGTERM at its end"]
+)
+def test_a_stop_then_resume_ends_as_an_unbroken_run_does(run, encoder, tmp_path, monkeypatch, step, stop):
     def train(out, *flags, seed=0):
         texts, labels = toy.tickets(seed=seed)
         data = toy.write_csv(tmp_path / "tickets.csv", text=texts, label=labels)
@@ -28,17 +39,41 @@ def test_ctrl_c_then_resume_ends_as_an_unbroken_run_does(run, encoder, tmp_path,
 
     def interrupt(self, args, state, control, **_):
         if state.global_step == step:
-            signal.raise_signal(signal.SIGINT)
+            signal.raise_signal(stop)
 
     with monkeypatch.context() as patch:
         patch.setattr(ShowProgress, "on_step_end", interrupt)
-        assert train("broken")[0] == 130
+        assert train("broken")[0] == 128 + stop
     assert not (tmp_path / "broken").exists()
     assert "Add --resume" in train("broken")[2]
     assert "had other data" in train("broken", "--resume", seed=1)[2]
     assert train("broken", "--resume")[0] == train("whole")[0] == 0
     resumed, whole = (load_file(tmp_path / name / "model.safetensors") for name in ("broken", "whole"))
     torch.testing.assert_close(resumed, whole, rtol=0, atol=0)
+
+
+def test_overwrite_drops_an_unfinished_run_only_once_training_begins(run, encoder, tmp_path, monkeypatch):
+    def train(data, *flags):
+        return run("train", data, "--out", tmp_path / "m", *toy.flags(encoder, epochs=1), *flags)[0]
+
+    def checkpoints():
+        return [path.name for path in tmp_path.glob("m.checkpoints/*/checkpoint-*")]
+
+    def interrupt(self, args, state, control, **_):
+        if state.global_step == last_step:
+            signal.raise_signal(signal.SIGINT)
+
+    texts, labels = toy.tickets()
+    data, last_step = toy.write_csv(tmp_path / "tickets.csv", text=texts, label=labels), 3
+    monkeypatch.setattr(ShowProgress, "on_step_end", interrupt)
+    assert train(data) == 130
+    (tmp_path / "m.checkpoints" / "notes.txt").write_text("mine")
+    for mistake in (["typo.jsonl"], [data, "--label-column", "team"], [data, "--encoder", tmp_path]):
+        assert (train(*mistake, "--overwrite"), checkpoints()) == (1, ["checkpoint-3"])
+    last_step = 2
+    assert (train(data, "--overwrite", "--seed", 1), checkpoints()) == (130, ["checkpoint-2"])
+    assert train(data, "--resume", "--seed", 1) == 0
+    assert [path.name for path in (tmp_path / "m.checkpoints").iterdir()] == ["notes.txt"]
 
 
 def test_a_full_disk_leaves_the_old_model_whole(copied, monkeypatch):

@@ -13,6 +13,7 @@ from hf_labelemb.data.columns import read_examples
 from hf_labelemb.data.tables import ReadOptions
 from hf_labelemb.evaluation.assess import assess
 from hf_labelemb.models.errors import InputError
+from hf_labelemb.persistence.atomic import output_file
 from hf_labelemb.persistence.loading import load_classifier
 
 logger = logging.getLogger(__name__)
@@ -23,6 +24,7 @@ def evaluate(
     data: Annotated[list[str], Argument(help="Labelled files, or a Hub data set.", show_default=False)],
     as_json: options.AsJson = False,
     report: Annotated[Path | None, Option(metavar="FILE.html", help="Also write a page of errors and plots.")] = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace --report even if it is another page.")] = False,
     revision: options.Revision = None,
     text_column: options.TextColumns = None,
     label_column: options.LabelColumns = None,
@@ -60,6 +62,11 @@ def evaluate(
     if report:
         from hf_labelemb.evaluation.report import report_page  # scikit-learn's t-SNE takes a second to import
 
-        report.parent.mkdir(parents=True, exist_ok=True)
-        report.write_text(report_page(predictor.model, examples, scores, found, model, source), "utf-8")
+        with output_file(report, overwrite, _is_report) as file:
+            file.write(report_page(predictor.model, examples, scores, found, model, source).encode())
         logger.info(f"Wrote the report to {report}.")
+
+
+def _is_report(path: Path) -> bool:
+    page = path.read_bytes()
+    return b"<title>Evaluation of " in page and b"default-src 'none'" in page

@@ -1,6 +1,5 @@
 """`labelemb labels`: changing a saved model's labels with no training."""
 
-import logging
 from collections import defaultdict
 from pathlib import Path
 from typing import Annotated
@@ -9,33 +8,14 @@ from typer import Argument, Option, Typer
 
 from hf_labelemb.cli import options
 from hf_labelemb.cli.display import print_table
+from hf_labelemb.cli.editing import Out, editing
 from hf_labelemb.data.columns import read_examples, read_labels_file
-from hf_labelemb.inference.predictor import Predictor
-from hf_labelemb.models.base import LabelEmbeddingModel
 from hf_labelemb.models.errors import InputError
 from hf_labelemb.models.label_set import Label
 from hf_labelemb.persistence.loading import load_classifier
-from hf_labelemb.persistence.saving import save_folder
 from hf_labelemb.training import label_edits
 
-logger = logging.getLogger(__name__)
 app = Typer(help="Add, remove, rename and list a model's labels, with no training.", no_args_is_help=True)
-
-Out = Annotated[Path | None, Option(help="A new folder for the changed model. By default MODEL is changed.")]
-
-
-def _opened(model: str, out: Path | None) -> tuple[Predictor, Path]:
-    if out and out.exists() and (out.is_file() or any(out.iterdir())):
-        raise InputError(f"{out} already exists. Choose another --out, or leave it out to change {model} itself.")
-    predictor = load_classifier(model)
-    if not out and not Path(model).is_dir():
-        raise InputError(f"{model} is on the Hub. Give --out, a folder for the changed model.")
-    return predictor, out or Path(model)
-
-
-def _save(model: LabelEmbeddingModel, predictor: Predictor, out: Path) -> None:
-    save_folder(model, predictor.tokenizer, out)
-    logger.info(f"Saved the model in {out}, with {len(model.config.label_set.keys):,} labels.")
 
 
 @app.command()
@@ -55,43 +35,48 @@ def add(
     """Add labels from names, descriptions or examples. With no names, add all new ones in the files."""
     if description and len(names or []) != 1:
         raise InputError("--description goes with exactly one name. For several labels, use --labels FILE.")
-    predictor, out = _opened(model, out)
-    config, shots = predictor.model.config, defaultdict(list)
-    if examples:
-        remembered = {"text": config.provenance.get("columns", {}).get("text", [])}
-        columns = options.columns_over(remembered, text=text_column, labels=label_column, tag_separator=tag_separator)
-        rows = read_examples([examples], columns)[0]
-        for text, target in zip(rows.texts, next(iter(rows.targets.values())), strict=True):
-            for name in [target] if isinstance(target, str) else target or []:
-                shots[name].append(text)
-    found = {name: Label(name) for name in shots} | {
-        label.name: label for _, label in (read_labels_file(labels) if labels else [])
-    }
-    if names:
-        added = [
-            found[label.name] if label.name in found and not description else label
-            for label in label_edits.as_labels(dict.fromkeys(names, description))
-        ]
-    else:
-        added = [
-            label for name, label in found.items() if (task or config.default_task, name) not in config.label_set.keys
-        ]
-    changed = label_edits.add_labels(predictor.model, predictor.tokenizer, tuple(added), shots, task, multi_label)
-    _save(changed, predictor, out)
+    with editing(model, out) as predictor:
+        config, shots = predictor.model.config, defaultdict(list)
+        if examples:
+            remembered = {"text": config.provenance.get("columns", {}).get("text", [])}
+            columns = options.columns_over(
+                remembered, text=text_column, labels=label_column, tag_separator=tag_separator
+            )
+            rows = read_examples([examples], columns)[0]
+            for text, target in zip(rows.texts, next(iter(rows.targets.values())), strict=True):
+                for name in [target] if isinstance(target, str) else target or []:
+                    shots[name].append(text)
+        found = {name: Label(name) for name in shots} | {
+            label.name: label for _, label in (read_labels_file(labels) if labels else [])
+        }
+        if names:
+            added = [
+                found[label.name] if label.name in found and not description else label
+                for label in label_edits.as_labels(dict.fromkeys(names, description))
+            ]
+        else:
+            added = [
+                label
+                for name, label in found.items()
+                if (task or config.default_task, name) not in config.label_set.keys
+            ]
+        predictor.model = label_edits.add_labels(
+            predictor.model, predictor.tokenizer, tuple(added), shots, task, multi_label
+        )
 
 
 @app.command()
 def remove(model: options.Model, names: list[str], task: options.TaskName = None, out: Out = None) -> None:
     """Remove labels."""
-    predictor, out = _opened(model, out)
-    _save(label_edits.remove_labels(predictor.model, names, task), predictor, out)
+    with editing(model, out) as predictor:
+        predictor.model = label_edits.remove_labels(predictor.model, names, task)
 
 
 @app.command()
 def rename(model: options.Model, old: str, new: str, task: options.TaskName = None, out: Out = None) -> None:
     """Rename a label. It keeps all it has learned."""
-    predictor, out = _opened(model, out)
-    _save(label_edits.rename_label(predictor.model, old, new, task), predictor, out)
+    with editing(model, out) as predictor:
+        predictor.model = label_edits.rename_label(predictor.model, old, new, task)
 
 
 @app.command("list")

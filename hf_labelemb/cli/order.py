@@ -12,7 +12,7 @@ from typer import Argument, Option, Typer
 
 from hf_labelemb.cli import options
 from hf_labelemb.cli.display import print_table
-from hf_labelemb.cli.train import training_run
+from hf_labelemb.cli.training_run import training_run
 from hf_labelemb.data.captions import CaptionedImages, read_captions
 from hf_labelemb.data.edges import PairSet, read_edges, read_term_texts, with_negatives
 from hf_labelemb.data.pairs import read_text_pairs

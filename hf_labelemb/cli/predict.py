@@ -22,6 +22,7 @@ def predict(
     model: options.Model,
     data: Annotated[str, Argument(help="A file, a Hub data set, or - for standard input.")] = "-",
     out: Annotated[Path | None, Option(help="A .csv, .tsv, .jsonl or .parquet file; else CSV is printed.")] = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace --out even if it holds no predictions.")] = False,
     task: options.TaskName = None,
     revision: options.Revision = None,
     text_column: options.TextColumns = None,
@@ -41,7 +42,8 @@ def predict(
     tables = stream_table(
         data, ReadOptions(encoding, delimiter, sheet, dataset_config, split, no_header), columns.names or ["text"]
     )
-    rows = write_tables(((table, _answers(predictor, texts_of(table, columns), prefixes)) for table in tables), out)
+    chunks = ((table, _answers(predictor, texts_of(table, columns), prefixes)) for table in tables)
+    rows = write_tables(chunks, out, overwrite)
     if out:
         logger.info(f"Wrote {rows:,} rows to {out}.")
 

@@ -13,6 +13,7 @@ from hf_labelemb.hub.publish import Destination, publish
 from hf_labelemb.hub.space import GRADIO_VERSION, write_space
 from hf_labelemb.models.errors import InputError
 from hf_labelemb.persistence.loading import load_classifier, load_folder
+from hf_labelemb.persistence.saving import warn_of_learned_vocabulary
 
 logger = logging.getLogger(__name__)
 
@@ -44,6 +45,9 @@ def export(
     int8: Annotated[bool, Option("--int8", help="Store the ONNX model's weights in a quarter of the space.")] = False,
     task: options.TaskName = None,
     space: Annotated[Path | None, Option(help="A new folder for a Gradio Space with the model.")] = None,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Replace another file at --onnx, or write into a used --space.")
+    ] = False,
     revision: options.Revision = None,
 ) -> None:
     """Write the model as ONNX, or with its demo page as a Space."""
@@ -57,10 +61,11 @@ def export(
     if onnx:
         from hf_labelemb.inference.onnx_export import export_onnx
 
-        export_onnx(predictor, onnx, task, int8)
+        export_onnx(predictor, onnx, task, int8, overwrite)
+        warn_of_learned_vocabulary(predictor.model.config)
         logger.info(f"Wrote the ONNX model to {onnx}.")
     if space:
-        write_space(predictor, space)
+        write_space(predictor, space, overwrite)
         logger.info(f"Wrote the Space to {space}.")
 
 

@@ -1,9 +1,6 @@
 """`labelemb train`."""
 
 import logging
-import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -12,13 +9,14 @@ from typer import Argument, Option
 
 from hf_labelemb.cli import options
 from hf_labelemb.cli.display import print_scores
+from hf_labelemb.cli.training_run import training_run
 from hf_labelemb.data.columns import read_examples, read_labels_file
 from hf_labelemb.data.formats.hub import hub_dataset
 from hf_labelemb.data.tables import ReadOptions
 from hf_labelemb.hub.details import describe, details_of
 from hf_labelemb.hub.publish import Destination, publish
 from hf_labelemb.models.errors import InputError
-from hf_labelemb.persistence.loading import holds_model, load_classifier
+from hf_labelemb.persistence.loading import load_classifier
 from hf_labelemb.persistence.saving import save_folder
 from hf_labelemb.training.recipes import Recipe, recipe_named
 from hf_labelemb.training.settings import parse_assignments, read_settings, resolve
@@ -86,11 +84,11 @@ def train(
     flags["path_separator"] = path_separator
     settings = recipe.settings | (read_settings(config) if config else {})
     settings |= {key: value for key, value in flags.items() if value is not None} | parse_assignments(assignments or [])
-    base = load_classifier(start_from) if start_from else None
-    if base is None:
+    if not start_from:
         resolve(settings)  # a mistake in the settings should not wait for the data to be read
 
     with training_run(out, resume, overwrite) as (checkpoints, writes):
+        base = load_classifier(start_from) if start_from else None  # under the lock, as it may be the model at --out
         columns = options.columns_over(
             (base.model.config.provenance.get("columns", {}) if base else {}) | usual_columns,
             text=text_column,
@@ -127,38 +125,3 @@ def train(
             logger.info(f"Saved the model in {out}.")
     if destination and writes:
         print(publish(trained.model, trained.tokenizer, destination, out).commit_url)
-
-
-@contextmanager
-def training_run(out: Path, resume: bool, overwrite: bool) -> Iterator[tuple[Path, bool]]:
-    """Guard `out`. Yields the folder for checkpoints, and whether this process is the one that writes."""
-    from hf_labelemb.training.loop import processes
-    from hf_labelemb.training.resume import has_checkpoints
-
-    checkpoints, world = out.resolve().with_name(f"{out.resolve().name}.checkpoints"), processes()
-    if out.is_file():
-        raise InputError(f"{out} is a file. --out takes a folder.")
-    if out.is_dir() and any(out.iterdir()) and not overwrite:
-        contents = "a model" if holds_model(out) else "other files"
-        raise InputError(f"{out} already holds {contents}. Choose another --out, or add --overwrite.")
-    if checkpoints.exists() and any(checkpoints.iterdir()) and not (checkpoints / "fingerprint").exists():
-        raise InputError(f"{checkpoints} is needed for checkpoints, but holds other files. Choose another --out.")
-    if has_checkpoints(checkpoints) and not (resume or overwrite):
-        raise InputError(f"{checkpoints} holds an unfinished run. Add --resume to continue it, or --overwrite.")
-    if resume and not has_checkpoints(checkpoints):
-        logger.info("There is no checkpoint to resume from, so training starts from the beginning.")
-    if not world.is_main_process:
-        logging.getLogger("hf_labelemb").setLevel(logging.ERROR)
-    world.wait_for_everyone()
-    if world.is_main_process and not resume:
-        shutil.rmtree(checkpoints, ignore_errors=True)
-    world.wait_for_everyone()
-    finished = False
-    try:
-        yield checkpoints, world.is_main_process
-        finished = True
-    finally:
-        if world.is_main_process and (finished or not has_checkpoints(checkpoints)):
-            shutil.rmtree(checkpoints, ignore_errors=True)
-        elif world.is_main_process:
-            logger.warning("Training stopped. To continue it, run the same command with --resume.")

@@ -1,11 +1,11 @@
 """Writing rows back out with added columns."""
 
-import gzip
-import os
-import secrets
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, nullcontext
+from functools import partial
+from gzip import GzipFile
 from pathlib import Path
 from typing import Any
 
@@ -18,20 +18,32 @@ from pydantic_core import to_json
 
 from hf_labelemb.data.formats.base import Table, column_key, json_value
 from hf_labelemb.data.formats.json_rows import JsonTable
-from hf_labelemb.data.tables import unpacked_name
+from hf_labelemb.data.tables import stream_table, unpacked_name
 from hf_labelemb.models.errors import InputError, quoted
+from hf_labelemb.persistence.atomic import output_file
 
 Added = Mapping[str, Sequence[Any] | np.ndarray]
 Chunks = Iterator[tuple[Table, dict[str, pa.Array]]]
 
+# A name may start with its task's, and end with a number if the rows had such a column already.
+_PREDICTIONS = r"prediction(_\d+)?,[^,]*score(_\d+)?,[^,]*abstained(_\d+)?(,[^,]*path(_\d+)?)?"
 _FORMULA = r"^\s*[=+\-@]|^[\t\r]"
 _NUMBER = r"^[+-]?\d+(\.\d+)?$"
 
 
-def write_tables(chunks: Iterable[tuple[Table, Added]], out: Path | None) -> int:
-    """Write each chunk's own columns and then the added ones; return the number of rows.
+def write_tables(
+    chunks: Iterable[tuple[Table, Added]], out: Path | None, overwrite: bool = False, last_columns: str = _PREDICTIONS
+) -> int:
+    """Write each chunk's own columns and then the added ones.
 
-    The suffix of `out` gives the format; None means CSV on standard output. A file appears whole or not at all.
+    Args:
+        chunks: tables, each with the columns to add.
+        out: a file, whose suffix gives the format; None means CSV on standard output.
+        overwrite: whether any file at `out` may be replaced, and not only an earlier output.
+        last_columns: a pattern for how an earlier output's column names end, joined by commas.
+
+    Returns:
+        The number of rows.
     """
     if out is None:
         sys.stdout.flush()
@@ -41,34 +53,20 @@ def write_tables(chunks: Iterable[tuple[Table, Added]], out: Path | None) -> int
     write = _WRITERS.get(unpacked_name(out).suffix.lower())
     if write is None:
         raise InputError(f"Cannot tell the format of {out} from its name. End it with one of {quoted(_WRITERS)}.")
-    with whole_file(Path(out)) as file:
-        return write(_with_free_names(chunks), file)
+    with (
+        output_file(out, overwrite, partial(_ends_with, last_columns)) as file,
+        GzipFile(out.stem, "wb", 1, file) if out.suffix.lower() == ".gz" else nullcontext(file) as packed,
+    ):
+        return write(_with_free_names(chunks), packed)
 
 
-@contextmanager
-def whole_file(out: Path) -> Iterator[Any]:
-    """A binary file that takes the place of `out` once it is written to the end."""
-    if out.is_dir():
-        raise InputError(f"{out} is a folder. Give the name of a file to write.")
-    target = out.resolve()  # through a link, not over it
-    partial = target.with_name(f".{target.name}.{secrets.token_hex(4)}.partial")
+def _ends_with(last_columns: str, path: Path) -> bool:
     try:
-        with ExitStack() as cleanup:
-            target.parent.mkdir(parents=True, exist_ok=True)
-            with partial.open("xb") as file:
-                cleanup.callback(partial.unlink, missing_ok=True)
-                if target.exists():
-                    partial.chmod(target.stat().st_mode)
-                if out.suffix.lower() == ".gz":
-                    with gzip.GzipFile(out.stem, "wb", compresslevel=1, fileobj=file) as packed:
-                        yield packed
-                else:
-                    yield file
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(target)
-    except OSError as error:
-        raise InputError(f"Cannot write {out}: {error.strerror or error}. Nothing was changed.") from error
+        table = next(stream_table(path))
+    except InputError:
+        return False
+    names = table.records[0] if isinstance(table, JsonTable) and len(table) else table.names
+    return bool(re.search(f"(?:{last_columns})$", ",".join(names)))
 
 
 def _free_names(wanted: Iterable[str], existing: Iterable[str], key: Callable[[str], str] = column_key) -> list[str]:
@@ -147,10 +145,6 @@ def _write_csv(chunks: Chunks, file: Any, delimiter: str = ",") -> int:
     return row_count
 
 
-def _write_tsv(chunks: Chunks, file: Any) -> int:
-    return _write_csv(chunks, file, "\t")
-
-
 def _own_columns(table: Table) -> dict[str, pa.ChunkedArray]:
     """By name, for formats in which names cannot repeat."""
     return dict(zip(_free_names(table.names, (), key=str), table.as_typed().columns, strict=True))
@@ -201,7 +195,7 @@ def _write_json_lines(chunks: Chunks, file: Any) -> int:
 
 _WRITERS: dict[str, Callable[[Chunks, Any], int]] = {
     ".csv": _write_csv,
-    ".tsv": _write_tsv,
+    ".tsv": partial(_write_csv, delimiter="\t"),
     ".jsonl": _write_json_lines,
     ".ndjson": _write_json_lines,
     ".parquet": _write_parquet,

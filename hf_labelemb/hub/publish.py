@@ -12,7 +12,6 @@ from huggingface_hub import CommitInfo, CommitOperationAdd, HfApi, get_token
 from huggingface_hub.errors import HFValidationError
 from huggingface_hub.utils import validate_repo_id
 
-from hf_labelemb.hub.card import has_learned_vocabulary
 from hf_labelemb.models.base import ZooModel
 from hf_labelemb.models.errors import InputError
 from hf_labelemb.persistence.saving import save_folder
@@ -65,8 +64,6 @@ def publish(
     message: str | None = None,
 ) -> CommitInfo:
     """Upload the model. If that fails, it stays at `saved_at`, or without one in a folder that the error names."""
-    if has_learned_vocabulary(model.config):
-        logger.warning("This model's vocabulary was learned from its training texts, and is published with it.")
     scratch, keep = Path(tempfile.mkdtemp(prefix="labelemb-")), False
     folder = scratch / "model"
     try:

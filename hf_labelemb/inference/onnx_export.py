@@ -12,17 +12,18 @@ from typing import Any
 
 import onnx
 import torch
+from google.protobuf.message import DecodeError
 from onnxruntime.quantization import QuantType, quantize_dynamic
 from tokenizers import Tokenizer
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from hf_labelemb.data.output import whole_file
 from hf_labelemb.inference.onnx_ops import PlainOperations
 from hf_labelemb.inference.predictor import Predictor
 from hf_labelemb.models.base import LabelEmbeddingModel
 from hf_labelemb.models.errors import InputError
 from hf_labelemb.models.packed import Packed
+from hf_labelemb.persistence.atomic import output_file
 
 _INPUTS, _OUTPUTS = ("input_ids", "attention_mask"), ("probabilities", "chosen", "abstained")
 _OPSET = 18  # the first in which a scatter can take a maximum
@@ -84,9 +85,18 @@ def _metadata(predictor: Predictor, task_id: int) -> dict[str, str]:
     }
 
 
-def export_onnx(predictor: Predictor, out: Path, task: str | None = None, int8: bool = False) -> None:
+def _is_export(path: Path) -> bool:
+    try:
+        return {"decision", "tokenizer"} <= {one.key for one in onnx.load_from_string(path.read_bytes()).metadata_props}
+    except DecodeError:
+        return False
+
+
+def export_onnx(
+    predictor: Predictor, out: Path, task: str | None = None, int8: bool = False, overwrite: bool = False
+) -> None:
     """docs/onnx.md describes the file."""
-    if out.suffix.lower() != ".onnx":  # also keeps it from overwriting other files
+    if out.suffix.lower() != ".onnx":
         raise InputError(f"--onnx writes one file, so {out} must end in .onnx.")
     if sum(tensor.nbytes for tensor in predictor.model.state_dict().values()) > _MAX_BYTES:
         raise InputError("This model is larger than the 2 GB that one ONNX file can hold.")
@@ -98,5 +108,5 @@ def export_onnx(predictor: Predictor, out: Path, task: str | None = None, int8: 
             output.type.tensor_type.ClearField("shape")  # noted wrongly in a scatter's branches, so each run would warn
     graph = _quantized(graph) if int8 else graph
     onnx.helper.set_model_props(graph, _metadata(predictor, task_id))
-    with whole_file(out) as file:
+    with output_file(out, overwrite, _is_export) as file:
         file.write(graph.SerializeToString())

@@ -14,6 +14,7 @@ from hf_labelemb.inference.predictor import Predictor
 from hf_labelemb.models.base import LabelEmbeddingModel
 from hf_labelemb.models.configuration import EncoderConfig
 from hf_labelemb.models.errors import InputError, quoted
+from hf_labelemb.persistence.atomic import finish_moves
 
 
 @contextmanager
@@ -32,13 +33,27 @@ def quiet_transformers() -> Iterator[None]:
         log.set_tqdm_hook(hook)
 
 
-def holds_model(folder: Path) -> bool:
-    return (folder / "config.json").is_file() and b'"format_version"' in (folder / "config.json").read_bytes()
-
-
 @quiet_transformers()
 def load_folder(source: str | Path, revision: str | None = None) -> tuple[Any, Any]:
     """A model of the zoo and its tokenizer, from a folder or a Hub repository."""
+    folder = Path(source).expanduser()
+    finish_moves(folder)
+    version = _version(folder)
+    try:
+        loaded = _load(source, revision)
+    except InputError:
+        if _version(folder) == version:
+            raise
+        return load_folder(source, revision)
+    # A save between reading one file and the next would give a mix of two models.
+    return loaded if _version(folder) == version else load_folder(source, revision)
+
+
+def _version(folder: Path) -> int | None:
+    return (folder / "config.json").stat().st_mtime_ns if (folder / "config.json").is_file() else None
+
+
+def _load(source: str | Path, revision: str | None) -> tuple[Any, Any]:
     name, path = str(source), Path(source).expanduser()
     if path.exists() or name.count("/") != 1 or name.startswith((".", "~")) or isinstance(source, Path):
         name = str(path)

@@ -84,10 +84,11 @@ class KeepBest(TrainerCallback):
 
 
 class Checkpoints(TrainerCallback):
-    """Save on Ctrl-C, and every `steps` steps: by default once a minute, or with several processes once an epoch."""
+    """Save on Ctrl-C or SIGTERM, and every `steps` steps: else each minute, or with several processes each epoch."""
 
     def __init__(self, steps: int | None) -> None:
-        self.steps, self.saved_at, self.interrupted, self.owed = steps, time.monotonic(), False, False
+        self.steps, self.saved_at, self.owed = steps, time.monotonic(), False
+        self.interruption: BaseException | None = None  # raised once the checkpoint is saved
 
     @contextmanager
     def catching_interrupt(self, processes: int) -> Iterator[None]:
@@ -96,17 +97,18 @@ class Checkpoints(TrainerCallback):
             yield
             return
 
-        def finish_step(*_: Any) -> None:
-            self.interrupted = True
-            signal.signal(signal.SIGINT, previous)  # a second Ctrl-C stops at once
+        def finish_step(number: int, _: Any) -> None:
+            self.interruption = KeyboardInterrupt() if number == signal.SIGINT else SystemExit(128 + number)
+            signal.signal(number, previous[number])  # a second one stops at once
 
-        previous = signal.signal(signal.SIGINT, finish_step)
+        previous: dict[int, Any] = {one: signal.signal(one, finish_step) for one in (signal.SIGINT, signal.SIGTERM)}
         try:
             yield
         finally:
-            signal.signal(signal.SIGINT, previous)
-        if self.interrupted:
-            raise KeyboardInterrupt
+            for number, handler in previous.items():
+                signal.signal(number, handler)
+        if self.interruption:
+            raise self.interruption
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if self.steps:
@@ -116,14 +118,14 @@ class Checkpoints(TrainerCallback):
         else:
             self.owed |= time.monotonic() - self.saved_at > _CHECKPOINT_SECONDS
         # A checkpoint on an epoch's last step would lack that epoch's evaluation, so it waits one step.
-        control.should_save = (self.owed or self.interrupted) and state.epoch % 1 != 0
-        if self.interrupted and state.max_steps == state.num_train_epochs:  # every step ends an epoch
-            raise KeyboardInterrupt
+        control.should_save = bool(self.owed or self.interruption) and state.epoch % 1 != 0
+        if self.interruption and state.max_steps == state.num_train_epochs:  # every step ends an epoch
+            raise self.interruption
 
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self.saved_at, self.owed = time.monotonic(), False
-        if self.interrupted:
-            raise KeyboardInterrupt
+        if self.interruption:
+            raise self.interruption
 
 
 def _checkpoint(args: Any, state: Any) -> Path:

@@ -13,6 +13,7 @@ from transformers import PrinterCallback, TrainingArguments
 from hf_labelemb.inference.precision import bf16_is_faster
 from hf_labelemb.models.base import ZooModel
 from hf_labelemb.training.callbacks import Checkpoints, KeepBest, ShowProgress, last_checkpoint
+from hf_labelemb.training.resume import restart_if_asked
 from hf_labelemb.training.settings import Settings
 from hf_labelemb.training.trainer import ZooTrainer
 
@@ -71,6 +72,10 @@ def run_trainer(
     """
     if not settings.epochs:
         return []
+    if checkpoints:
+        if processes().is_main_process:
+            restart_if_asked(checkpoints.parent)  # each stage of a run has a subfolder
+        processes().wait_for_everyone()
     with ExitStack() as stack:
         folder = checkpoints or Path(stack.enter_context(tempfile.TemporaryDirectory()))
         arguments = _arguments(settings, folder, len(training), validation is not None)

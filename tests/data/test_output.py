@@ -90,7 +90,7 @@ def test_json_keys_that_come_and_go(write, tmp_path, monkeypatch):
     write_tables(predicted(write("in.jsonl", "".join(lines))), tmp_path / "out.csv")
     assert [row[:2] for row in csv_rows(tmp_path / "out.csv")] == [["text", "id"], ["a", "1"], ["b", ""]]
     with pytest.raises(InputError, match=r"row 2.*'id'.*\.jsonl"):
-        write_tables(predicted(write("in.jsonl", "".join(reversed(lines)))), tmp_path / "out.csv")
+        write_tables(predicted(write("in.jsonl", "".join(reversed(lines)))), tmp_path / "other.csv")
 
 
 def test_nested_json_is_never_trimmed_to_fit_parquet(write, tmp_path, monkeypatch):
@@ -99,7 +99,7 @@ def test_nested_json_is_never_trimmed_to_fit_parquet(write, tmp_path, monkeypatc
     write_tables(predicted(write("in.jsonl", "".join(lines))), tmp_path / "out.parquet")
     assert pq.read_table(tmp_path / "out.parquet")["m"].to_pylist() == [{"a": 1, "b": 2}, {"a": 3, "b": None}]
     with pytest.raises(InputError, match=r"row 2.*another type.*\.jsonl"):
-        write_tables(predicted(write("in.jsonl", "".join(reversed(lines)))), tmp_path / "out.parquet")
+        write_tables(predicted(write("in.jsonl", "".join(reversed(lines)))), tmp_path / "other.parquet")
 
 
 @pytest.mark.parametrize("name", ["out.csv", "out.parquet"])
@@ -111,7 +111,7 @@ def test_an_interruption_leaves_the_old_file(write, tmp_path, name):
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        write_tables(interrupted(), out)
+        write_tables(interrupted(), out, overwrite=True)
     assert out.read_text() == "old"
     assert set(tmp_path.iterdir()) == {source, out}
 
