@@ -15,11 +15,11 @@ from benchmarks.measure import median_seconds, seconds
 from benchmarks.ours import fitted
 from hf_labelemb import ARCHITECTURES, Label, LabelSet, Task, TextClassifier
 from hf_labelemb.cli.predict import predict as predict_file
-from hf_labelemb.data.batches import TokenDataset
 from hf_labelemb.data.inputs import as_examples
-from hf_labelemb.data.tokens import PackingTokenizer
+from hf_labelemb.evaluation.datasets import TokenDataset
 from hf_labelemb.hub.handler import EndpointHandler
 from hf_labelemb.persistence.saving import save_folder
+from hf_labelemb.runtime.tokenizing import PackingTokenizer
 from hf_labelemb.training.initialise import new_model
 from hf_labelemb.training.loop import run_trainer
 from hf_labelemb.training.pretrained import load_start

@@ -14,7 +14,7 @@ from hf_labelemb.data.captions import CaptionedImages, read_captions
 from hf_labelemb.data.edges import Edges, PairSet, read_edges, with_negatives
 from hf_labelemb.data.pairs import read_text_pairs
 from hf_labelemb.evaluation.order import retrieval_scores
-from hf_labelemb.inference.order import HypernymPredictor, features_of
+from hf_labelemb.runtime.order import HypernymPredictor, features_of
 from hf_labelemb.training.order import fit_entailment, fit_retrieval
 from hf_labelemb.training.order_hypernyms import fit_hypernyms
 from hf_labelemb.training.order_settings import OrderSettings

@@ -14,7 +14,7 @@ _LAZY = {
     "TextClassifier": "classifier",
     "LabelEmbeddingTrainer": "training.trainer",
     "LabelEmbeddingPipeline": "models.pipelines",
-    "MultiTaskBatchSampler": "data.sampler",
+    "MultiTaskBatchSampler": "training.sampler",
     "SingleLabelMetrics": "evaluation.metrics",
     "MultiLabelMetrics": "evaluation.metrics",
     "metrics_for": "evaluation.metrics",

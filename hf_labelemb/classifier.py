@@ -10,12 +10,11 @@ from huggingface_hub import CommitInfo
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
 
+from hf_labelemb.cards.details import describe
 from hf_labelemb.data.inputs import as_examples, as_texts, with_given_parents
 from hf_labelemb.data.texts import label_name
 from hf_labelemb.evaluation.assess import assess
-from hf_labelemb.hub.details import describe
 from hf_labelemb.hub.publish import Destination, publish
-from hf_labelemb.inference.predictor import Predictor, values_of
 from hf_labelemb.models.base import LabelEmbeddingModel
 from hf_labelemb.models.decisions import Answer
 from hf_labelemb.models.errors import InputError, quoted
@@ -23,6 +22,7 @@ from hf_labelemb.models.evidence import Explanation, explain
 from hf_labelemb.models.label_set import DEFAULT_TASK, Task
 from hf_labelemb.persistence.loading import load_classifier, quiet_transformers
 from hf_labelemb.persistence.saving import save_folder
+from hf_labelemb.runtime.predictor import Predictor, values_of
 from hf_labelemb.training import label_edits
 from hf_labelemb.training.label_edits import Labels, as_labels
 from hf_labelemb.training.settings import resolve

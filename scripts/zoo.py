@@ -12,6 +12,7 @@ from typing import Annotated
 
 from typer import Argument, Option, Typer
 
+from hf_labelemb.cards.details import describe
 from hf_labelemb.cli import options
 from hf_labelemb.cli.display import print_scores
 from hf_labelemb.cli.train import train
@@ -19,14 +20,13 @@ from hf_labelemb.data.columns import Columns, read_examples
 from hf_labelemb.data.formats.hub import hub_dataset
 from hf_labelemb.data.tables import ReadOptions
 from hf_labelemb.evaluation.assess import assess
-from hf_labelemb.hub.details import describe
 from hf_labelemb.hub.publish import Destination, publish
-from hf_labelemb.inference.predictor import Predictor
 from hf_labelemb.models.errors import InputError
 from hf_labelemb.persistence.atomic import locked, output_file
 from hf_labelemb.persistence.loading import load_classifier
 from hf_labelemb.persistence.ownership import holds_model
 from hf_labelemb.persistence.saving import save_folder
+from hf_labelemb.runtime.predictor import Predictor
 from hf_labelemb.training.recipes import Recipe, recipe_named, recipes
 
 logger = logging.getLogger("hf_labelemb.zoo")

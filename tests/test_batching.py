@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from transformers import AutoTokenizer
 
 from hf_labelemb import InputError, Label, LabelSet, LeamConfig, MultiTaskBatchSampler, Task, TextClassifier
-from hf_labelemb.data.tokens import PackingTokenizer, pack
+from hf_labelemb.runtime.tokenizing import PackingTokenizer, pack
 from hf_labelemb.training.optimizer import TableAwareAdamW
 from hf_labelemb.training.pretrained import ENGLISH_ENCODER, MULTILINGUAL_ENCODER
 from hf_labelemb.training.vocabulary import without_markers

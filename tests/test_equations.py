@@ -8,8 +8,8 @@ from torch.nn import functional as F
 from transformers import BertConfig, DistilBertConfig, RobertaConfig
 
 from hf_labelemb import ARCHITECTURES
-from hf_labelemb.data.tokens import pack
 from hf_labelemb.models.cooccurrence import sample_given, sample_pairs
+from hf_labelemb.runtime.tokenizing import pack
 
 IDS = [5, 9, 2, 9, 7, 3]
 BERT = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8, "vocab_size": 12}

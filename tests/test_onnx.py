@@ -8,7 +8,7 @@ import pytest
 from tokenizers import Tokenizer
 
 from hf_labelemb import TextClassifier
-from hf_labelemb.inference.onnx_export import export_onnx
+from hf_labelemb.persistence.onnx_export import export_onnx
 from tests import toy
 from tests.test_common import AWKWARD, every_variant
 

@@ -9,12 +9,12 @@ import torch
 import hf_labelemb
 from hf_labelemb import InputError, Label, LabelSet, Task
 from hf_labelemb.data.edges import Edges, PairSet, corrupt
-from hf_labelemb.data.order_batches import EdgeDataset
-from hf_labelemb.data.tokens import pack
 from hf_labelemb.evaluation.hierarchy import hierarchical_scores
 from hf_labelemb.evaluation.order import best_threshold, retrieval_scores
 from hf_labelemb.models.decisions import Decision, decide
 from hf_labelemb.models.order_energy import energy_table, margin_loss, order_energy
+from hf_labelemb.runtime.tokenizing import pack
+from hf_labelemb.training.order_batches import EdgeDataset
 
 LABELS = (Label("refund", parent="billing"), Label("price", parent="billing"), Label("bug", parent="tech"), Label("hi"))
 TASK = Task("label", LABELS, inner=(Label("billing", parent="support"), Label("tech", parent="support")))

@@ -12,9 +12,9 @@ from hf_labelemb import InputError
 from hf_labelemb.data.captions import read_captions
 from hf_labelemb.data.edges import Edges
 from hf_labelemb.data.pairs import read_text_pairs
-from hf_labelemb.inference.order import HypernymPredictor
 from hf_labelemb.persistence.loading import load_folder
 from hf_labelemb.persistence.saving import save_folder
+from hf_labelemb.runtime.order import HypernymPredictor
 from hf_labelemb.training.callbacks import Checkpoints
 from hf_labelemb.training.order import fit_entailment, fit_retrieval
 from hf_labelemb.training.order_hypernyms import fit_hypernyms

@@ -8,11 +8,11 @@ from typing import Annotated
 
 from typer import Option
 
-from hf_labelemb.inference.predictor import Predictor
 from hf_labelemb.models.errors import InputError
 from hf_labelemb.persistence.atomic import is_vacant, locked
 from hf_labelemb.persistence.loading import load_classifier
 from hf_labelemb.persistence.saving import save_folder
+from hf_labelemb.runtime.predictor import Predictor
 
 logger = logging.getLogger(__name__)
 

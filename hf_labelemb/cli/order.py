@@ -17,18 +17,18 @@ from hf_labelemb.data.captions import CaptionedImages, read_captions
 from hf_labelemb.data.edges import PairSet, read_edges, read_term_texts, with_negatives
 from hf_labelemb.data.pairs import read_text_pairs
 from hf_labelemb.evaluation.order import pair_scores, retrieval_scores
-from hf_labelemb.inference.order import (
+from hf_labelemb.models.errors import InputError
+from hf_labelemb.models.modeling_order_pairs import OrderEntailmentConfig, OrderHypernymsConfig
+from hf_labelemb.models.modeling_order_retrieval import OrderRetrievalConfig
+from hf_labelemb.persistence.loading import load_folder, quiet_transformers
+from hf_labelemb.persistence.saving import save_folder
+from hf_labelemb.runtime.order import (
     HypernymPredictor,
     OrderPredictor,
     PairPredictor,
     RetrievalPredictor,
     features_of,
 )
-from hf_labelemb.models.errors import InputError
-from hf_labelemb.models.modeling_order_pairs import OrderEntailmentConfig, OrderHypernymsConfig
-from hf_labelemb.models.modeling_order_retrieval import OrderRetrievalConfig
-from hf_labelemb.persistence.loading import load_folder, quiet_transformers
-from hf_labelemb.persistence.saving import save_folder
 from hf_labelemb.training.order_settings import resolve_order
 from hf_labelemb.training.settings import parse_assignments, read_settings
 

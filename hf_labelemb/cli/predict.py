@@ -9,11 +9,11 @@ from typer import Argument, Option
 
 from hf_labelemb.cli import options
 from hf_labelemb.data.columns import texts_of
-from hf_labelemb.data.output import write_tables
 from hf_labelemb.data.parents import written_path
 from hf_labelemb.data.tables import ReadOptions, stream_table
-from hf_labelemb.inference.predictor import Predictor
 from hf_labelemb.persistence.loading import load_classifier
+from hf_labelemb.persistence.output import write_tables
+from hf_labelemb.runtime.predictor import Predictor
 
 logger = logging.getLogger(__name__)
 

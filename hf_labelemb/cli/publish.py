@@ -7,8 +7,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from hf_labelemb.cards.details import describe
 from hf_labelemb.cli import options
-from hf_labelemb.hub.details import describe
 from hf_labelemb.hub.publish import Destination, publish
 from hf_labelemb.hub.space import GRADIO_VERSION, write_space
 from hf_labelemb.models.errors import InputError
@@ -59,7 +59,7 @@ def export(
         raise InputError("Exporting needs ONNX: pip install onnx onnxruntime")
     predictor = load_classifier(model, revision)
     if onnx:
-        from hf_labelemb.inference.onnx_export import export_onnx
+        from hf_labelemb.persistence.onnx_export import export_onnx
 
         export_onnx(predictor, onnx, task, int8, overwrite)
         warn_of_learned_vocabulary(predictor.model.config)
@@ -80,7 +80,7 @@ def demo(
         raise InputError(f"The demo needs Gradio: pip install gradio=={GRADIO_VERSION}")
     predictor = load_classifier(model, revision)
 
-    from hf_labelemb.hub.app import build_page  # Gradio takes seconds to import
+    from hf_labelemb.apps.demo import build_page  # Gradio takes seconds to import
     from hf_labelemb.models.pipelines import LabelEmbeddingPipeline
 
     classify = LabelEmbeddingPipeline(model=predictor.model, tokenizer=predictor.tokenizer)

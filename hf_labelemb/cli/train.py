@@ -7,13 +7,13 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from hf_labelemb.cards.details import describe, details_of
 from hf_labelemb.cli import options
 from hf_labelemb.cli.display import print_scores
 from hf_labelemb.cli.training_run import training_run
 from hf_labelemb.data.columns import read_examples, read_labels_file
 from hf_labelemb.data.formats.hub import hub_dataset
 from hf_labelemb.data.tables import ReadOptions
-from hf_labelemb.hub.details import describe, details_of
 from hf_labelemb.hub.publish import Destination, publish
 from hf_labelemb.models.errors import InputError
 from hf_labelemb.persistence.loading import load_classifier

@@ -6,16 +6,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hf_labelemb.data.batches import TokenDataset
 from hf_labelemb.data.checks import check_known
 from hf_labelemb.data.examples import Examples
+from hf_labelemb.evaluation.datasets import TokenDataset
 from hf_labelemb.evaluation.hierarchy import hierarchical_scores
 from hf_labelemb.evaluation.scores import ranking_scores, single_label_scores, summarise, tag_scores
-from hf_labelemb.inference.predictor import Predictor, chunks, read_roughly
 from hf_labelemb.models.base import LabelEmbeddingModel, Scores
 from hf_labelemb.models.decisions import Verdicts
 from hf_labelemb.models.errors import InputError
 from hf_labelemb.models.label_set import Task
+from hf_labelemb.runtime.predictor import Predictor, chunks, read_roughly
 
 
 @dataclass(frozen=True)

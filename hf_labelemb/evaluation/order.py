@@ -5,11 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hf_labelemb.data.order_batches import CaptionDataset, PairDataset
+from hf_labelemb.evaluation.order_datasets import CaptionDataset, PairDataset
 from hf_labelemb.evaluation.scores import f1_of
-from hf_labelemb.inference.order import points_of
 from hf_labelemb.models.modeling_order_pairs import OrderPairsModel
 from hf_labelemb.models.modeling_order_retrieval import OrderEmbeddingForRetrieval
+from hf_labelemb.runtime.order import points_of
 
 RECALL_AT = (1, 5, 10)
 

@@ -12,6 +12,7 @@ from .errors import InputError, quoted
 from .label_set import DEFAULT_TASK, Label, LabelSet, Task
 
 FORMAT_VERSION = 1
+RANDOM_ENCODER = "random"  # the name of an encoder that starts from no pretrained weights
 EncoderType = Literal["static", "region", "gru", "bilstm", "transformer"]
 _EAGER_ATTENTION_LENGTH = 256  # up to here, fused attention is slower on a CPU; beyond, its saving of memory counts
 _BOUNDS = {"at_least": operator.ge, "above": operator.gt, "below": operator.lt, "at_most": operator.le}

@@ -10,11 +10,11 @@ import transformers
 from safetensors import SafetensorError
 from transformers import AutoModel, PreTrainedTokenizerFast
 
-from hf_labelemb.inference.predictor import Predictor
 from hf_labelemb.models.base import LabelEmbeddingModel
 from hf_labelemb.models.configuration import EncoderConfig
 from hf_labelemb.models.errors import InputError, quoted
 from hf_labelemb.persistence.atomic import finish_moves
+from hf_labelemb.runtime.predictor import Predictor
 
 
 @contextmanager

@@ -10,7 +10,7 @@ import transformers
 from packaging.version import Version
 from transformers.dynamic_module_utils import custom_object_save
 
-from hf_labelemb.hub.card import DECISION_TASK, has_learned_vocabulary, model_card
+from hf_labelemb.cards.card import DECISION_TASK, has_learned_vocabulary, model_card
 from hf_labelemb.models.base import LabelEmbeddingModel, ZooModel
 from hf_labelemb.models.configuration import EncoderConfig
 from hf_labelemb.models.errors import InputError, quoted
@@ -27,9 +27,9 @@ def requirements() -> str:
     return "".join(f"{name}~={version.major}.{version.minor}\n" for name, version in versions.items())
 
 
-def copy_script(name: str, folder: Path) -> None:
+def copy_script(source: str, target: Path) -> None:
     """Copy one of this package's files that run without the package."""
-    (folder / name).write_bytes((files("hf_labelemb.hub") / name).read_bytes())
+    target.write_bytes((files("hf_labelemb") / source).read_bytes())
 
 
 def check_folder(folder: Path) -> None:
@@ -67,7 +67,7 @@ def write_files(model: ZooModel, tokenizer: Any, folder: Path, model_id: str | N
             task: {"impl": f"pipelines.{pipeline.__name__}", "pt": ["AutoModelForSequenceClassification"]}
             for task, pipeline in offered.items()
         }
-        copy_script("handler.py", folder)
+        copy_script("hub/handler.py", folder / "handler.py")
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     (folder / "README.md").write_bytes(str(model_card(model, tokenizer, model_id)).encode())

@@ -11,19 +11,19 @@ import numpy as np
 import torch
 from transformers import set_seed
 
-from hf_labelemb.data.batches import TokenDataset
 from hf_labelemb.data.checks import build_label_set, check_known
 from hf_labelemb.data.examples import Examples
 from hf_labelemb.data.parents import with_parents
 from hf_labelemb.data.split import hold_out
-from hf_labelemb.data.tokens import PackingTokenizer
 from hf_labelemb.evaluation.assess import metrics_of, outcomes, without_label
-from hf_labelemb.inference.predictor import Predictor
+from hf_labelemb.evaluation.datasets import TokenDataset
 from hf_labelemb.models.base import LabelEmbeddingModel
 from hf_labelemb.models.decisions import UNFITTED_MIN_FIT, Decision
 from hf_labelemb.models.errors import InputError, quoted
 from hf_labelemb.models.label_set import Label, LabelSet
 from hf_labelemb.persistence.loading import quiet_transformers
+from hf_labelemb.runtime.predictor import Predictor
+from hf_labelemb.runtime.tokenizing import PackingTokenizer
 from hf_labelemb.training.calibrate import MIN_ROWS, fit_decision
 from hf_labelemb.training.callbacks import latest_is_near_best
 from hf_labelemb.training.initialise import class_means, new_model, relabelled, start_labels, weigh_labels

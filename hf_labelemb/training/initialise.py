@@ -9,14 +9,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from hf_labelemb.data.batches import TokenDataset
-from hf_labelemb.inference.predictor import chunks, read_roughly
+from hf_labelemb.evaluation.datasets import TokenDataset
 from hf_labelemb.models.base import LabelEmbeddingModel
 from hf_labelemb.models.configuration import EncoderConfig
 from hf_labelemb.models.encoders import Encoder, SpelledTable, TransformerEncoder, build_encoder
 from hf_labelemb.models.label_set import LabelSet
 from hf_labelemb.models.label_vectors import tokens_of
 from hf_labelemb.models.registry import architecture
+from hf_labelemb.runtime.predictor import chunks, read_roughly
 from hf_labelemb.training.pretrained import Start, fitted_to
 from hf_labelemb.training.settings import Settings
 from hf_labelemb.training.vocabulary import spelling_parts

@@ -10,8 +10,8 @@ import torch
 from accelerate import PartialState
 from transformers import PrinterCallback, TrainingArguments
 
-from hf_labelemb.inference.precision import bf16_is_faster
 from hf_labelemb.models.base import ZooModel
+from hf_labelemb.runtime.precision import bf16_is_faster
 from hf_labelemb.training.callbacks import Checkpoints, KeepBest, ShowProgress, last_checkpoint
 from hf_labelemb.training.resume import restart_if_asked
 from hf_labelemb.training.settings import Settings

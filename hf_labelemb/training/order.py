@@ -12,26 +12,26 @@ from transformers import set_seed
 
 from hf_labelemb.data.captions import CaptionedImages
 from hf_labelemb.data.examples import Examples
-from hf_labelemb.data.order_batches import CaptionDataset, PairDataset
 from hf_labelemb.data.pairs import TextPairs
-from hf_labelemb.data.sampler import MultiTaskBatchSampler
 from hf_labelemb.data.split import hold_out
-from hf_labelemb.data.tokens import PackingTokenizer
 from hf_labelemb.evaluation.order import best_threshold, pair_energies, validation_scores
+from hf_labelemb.evaluation.order_datasets import CaptionDataset, PairDataset
 from hf_labelemb.evaluation.scores import headline
-from hf_labelemb.inference.order import PairPredictor, RetrievalPredictor, features_of
 from hf_labelemb.models.errors import InputError
 from hf_labelemb.models.modeling_order_pairs import OrderEmbeddingForEntailment, OrderPairsModel
 from hf_labelemb.models.modeling_order_retrieval import OrderEmbeddingForRetrieval
 from hf_labelemb.models.order_points import OrderPointsModel
 from hf_labelemb.models.packed import Packed
 from hf_labelemb.persistence.loading import quiet_transformers
+from hf_labelemb.runtime.order import PairPredictor, RetrievalPredictor, features_of
+from hf_labelemb.runtime.tokenizing import PackingTokenizer
 from hf_labelemb.training.calibrate import MIN_ROWS, fit_temperature
 from hf_labelemb.training.initialise import encoder_fields, pretrained_encoder
 from hf_labelemb.training.loop import processes, run_trainer
 from hf_labelemb.training.order_settings import OrderSettings, resolve_order
 from hf_labelemb.training.pretrained import Start, load_start
 from hf_labelemb.training.resume import claim_checkpoints
+from hf_labelemb.training.sampler import MultiTaskBatchSampler
 from hf_labelemb.training.trainer import ZooTrainer
 
 logger = logging.getLogger(__name__)
@@ -41,7 +41,7 @@ _MOST_HELD_OUT_PAIRS, _MOST_HELD_OUT_IMAGES = 4000, 1000
 
 
 class OrderTrainer(ZooTrainer):
-    """Trains on the datasets of `hf_labelemb.data.order_batches`."""
+    """Trains on a `PairDataset`, an `EdgeDataset` or a `CaptionDataset`."""
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)

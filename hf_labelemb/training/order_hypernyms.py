@@ -13,17 +13,18 @@ from tokenizers import Tokenizer, models
 
 from hf_labelemb.data.checks import near_twins
 from hf_labelemb.data.edges import Edges, PairSet, with_negatives
-from hf_labelemb.data.order_batches import EdgeDataset, PairDataset
-from hf_labelemb.data.tokens import PackingTokenizer
-from hf_labelemb.inference.order import HypernymPredictor, points_of, unknown_term
+from hf_labelemb.evaluation.order_datasets import PairDataset
+from hf_labelemb.models.configuration import RANDOM_ENCODER
 from hf_labelemb.models.errors import InputError, quoted
 from hf_labelemb.models.modeling_order_pairs import OrderEmbeddingForHypernyms
 from hf_labelemb.models.packed import Packed
 from hf_labelemb.persistence.loading import quiet_transformers
+from hf_labelemb.runtime.order import HypernymPredictor, points_of, unknown_term
+from hf_labelemb.runtime.tokenizing import PackingTokenizer
 from hf_labelemb.training.order import begin, fit_threshold, held_out_count, new_model, record_scores, train
+from hf_labelemb.training.order_batches import EdgeDataset
 from hf_labelemb.training.order_settings import OrderSettings, resolve_order
 from hf_labelemb.training.pretrained import Start, load_start
-from hf_labelemb.training.settings import RANDOM_ENCODER
 from hf_labelemb.training.vocabulary import PAD, UNKNOWN, without_markers
 
 logger = logging.getLogger(__name__)

@@ -16,8 +16,9 @@ from torch import Tensor, nn
 from transformers import AutoConfig, AutoModel, AutoTokenizer
 from transformers.utils import cached_file
 
+from hf_labelemb.models.configuration import RANDOM_ENCODER
 from hf_labelemb.models.errors import InputError
-from hf_labelemb.training.settings import RANDOM_ENCODER, Settings
+from hf_labelemb.training.settings import Settings
 from hf_labelemb.training.vocabulary import PAD, learn_tokenizer, without_markers, word_tokenizer
 
 logger = logging.getLogger(__name__)

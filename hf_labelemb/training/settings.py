@@ -10,13 +10,12 @@ from typing import Any, Literal
 import yaml
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, TypeAdapter, ValidationError
 
-from hf_labelemb.data.sampler import Mixing
 from hf_labelemb.models.configuration import EncoderConfig
 from hf_labelemb.models.errors import InputError, quoted
 from hf_labelemb.models.registry import architecture
+from hf_labelemb.training.sampler import Mixing
 
 PRESETS = ("auto", "fast", "accurate", "paper")
-RANDOM_ENCODER = "random"
 ACCURATE_BYTES = 800_000  # of labelled text; `accurate` trains on this much in a few minutes on two cores
 
 

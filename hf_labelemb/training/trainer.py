@@ -11,15 +11,15 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader
 from transformers import EvalPrediction, Trainer
 
-from hf_labelemb.data.batches import TokenDataset
-from hf_labelemb.data.sampler import Mixing, MultiTaskBatchSampler
+from hf_labelemb.cards.details import describe
 from hf_labelemb.evaluation.assess import metrics_of, outcomes
+from hf_labelemb.evaluation.datasets import TokenDataset
 from hf_labelemb.evaluation.scores import headline
-from hf_labelemb.hub.details import describe
 from hf_labelemb.hub.publish import Destination, publish
 from hf_labelemb.models.encoders import TokenTable
 from hf_labelemb.models.errors import InputError
 from hf_labelemb.training.optimizer import TableAwareAdamW
+from hf_labelemb.training.sampler import Mixing, MultiTaskBatchSampler
 
 logger = logging.getLogger(__name__)
 

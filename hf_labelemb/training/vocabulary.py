@@ -10,9 +10,9 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processor
 from torch import Tensor
 from transformers import PreTrainedTokenizerFast
 
-from hf_labelemb.data.tokens import straightened, straightening
 from hf_labelemb.models.encoders import SPELLING_PARTS
 from hf_labelemb.models.errors import InputError
+from hf_labelemb.runtime.tokenizing import straightened, straightening
 
 PAD, UNKNOWN = "[PAD]", "[UNK]"
 _SPELLING_RUN = 5

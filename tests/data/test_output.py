@@ -10,9 +10,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from hf_labelemb.data.formats import files
-from hf_labelemb.data.output import write_tables
 from hf_labelemb.data.tables import read_table, stream_table
 from hf_labelemb.models.errors import InputError
+from hf_labelemb.persistence.output import write_tables
 
 SOURCE = 'id,text,Score\n007,"two\r\nlines, ""quoted""",1.10\n,,\nNA,=1+1,\n'
 

@@ -6,7 +6,7 @@ from huggingface_hub import ModelCard
 from markdown_it import MarkdownIt
 
 from hf_labelemb import ARCHITECTURES, InputError, TextClassifier
-from hf_labelemb.hub.card import as_text, model_card
+from hf_labelemb.cards.card import as_text, model_card
 from hf_labelemb.models.base import LabelEmbeddingModel
 from hf_labelemb.models.registry import MODEL_CLASSES
 from hf_labelemb.persistence.saving import save_folder

@@ -5,8 +5,8 @@ import pytest
 from huggingface_hub import HfFileSystem, ModelCard
 
 from hf_labelemb import InputError, TextClassifier
+from hf_labelemb.cards.details import CardDetails
 from hf_labelemb.data.columns import Columns
-from hf_labelemb.hub.details import CardDetails
 from hf_labelemb.training.recipes import HubData, Recipe, recipes
 from hf_labelemb.training.settings import resolve
 from scripts.zoo import zoo

@@ -11,11 +11,11 @@ from torch import Tensor
 from hf_labelemb.data.captions import CaptionedImages
 from hf_labelemb.data.inputs import as_texts
 from hf_labelemb.data.texts import label_name
-from hf_labelemb.data.tokens import PackingTokenizer
-from hf_labelemb.inference.vision import image_features
 from hf_labelemb.models.errors import InputError, quoted
 from hf_labelemb.models.order_points import OrderPointsModel
 from hf_labelemb.models.packed import Packed
+from hf_labelemb.runtime.tokenizing import PackingTokenizer
+from hf_labelemb.runtime.vision import image_features
 
 
 @torch.no_grad()

@@ -18,12 +18,12 @@ from tokenizers import Tokenizer
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from hf_labelemb.inference.onnx_ops import PlainOperations
-from hf_labelemb.inference.predictor import Predictor
 from hf_labelemb.models.base import LabelEmbeddingModel
 from hf_labelemb.models.errors import InputError
 from hf_labelemb.models.packed import Packed
 from hf_labelemb.persistence.atomic import output_file
+from hf_labelemb.persistence.onnx_ops import PlainOperations
+from hf_labelemb.runtime.predictor import Predictor
 
 _INPUTS, _OUTPUTS = ("input_ids", "attention_mask"), ("probabilities", "chosen", "abstained")
 _OPSET = 18  # the first in which a scatter can take a maximum

@@ -1,4 +1,4 @@
-"""Tokenized examples, and the packed batches that a model trains on."""
+"""Tokenized examples, which a classifier is scored and trained on in packed batches."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -10,12 +10,12 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from hf_labelemb.data.examples import Examples
-from hf_labelemb.data.tokens import pack
 from hf_labelemb.models.base import NOT_LABELLED
 from hf_labelemb.models.configuration import LabelEmbeddingConfig
 from hf_labelemb.models.errors import InputError
 from hf_labelemb.models.label_set import LabelSet
 from hf_labelemb.models.packed import Packed
+from hf_labelemb.runtime.tokenizing import pack
 
 
 @dataclass(frozen=True)

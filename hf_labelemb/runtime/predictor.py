@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hf_labelemb.data.tokens import PackingTokenizer
-from hf_labelemb.inference.precision import bf16_is_faster
 from hf_labelemb.models.base import LabelEmbeddingModel, Scores
 from hf_labelemb.models.decisions import Verdicts
 from hf_labelemb.models.label_set import Task
 from hf_labelemb.models.packed import Packed
+from hf_labelemb.runtime.precision import bf16_is_faster
+from hf_labelemb.runtime.tokenizing import PackingTokenizer
 
 logger = logging.getLogger(__name__)
 

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hf_labelemb.inference.precision import bf16_is_faster
 from hf_labelemb.models.errors import InputError
+from hf_labelemb.runtime.precision import bf16_is_faster
 
 logger = logging.getLogger(__name__)
 

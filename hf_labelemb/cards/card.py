@@ -8,14 +8,13 @@ import yaml
 from huggingface_hub import EvalResult, ModelCard, ModelCardData
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from hf_labelemb.cards.details import details_of
 from hf_labelemb.data.inputs import as_texts
 from hf_labelemb.evaluation.scores import headline
-from hf_labelemb.hub.details import details_of
-from hf_labelemb.inference.predictor import Predictor
 from hf_labelemb.models.base import LabelEmbeddingModel, ZooModel
-from hf_labelemb.models.configuration import EncoderConfig
+from hf_labelemb.models.configuration import RANDOM_ENCODER, EncoderConfig
 from hf_labelemb.models.registry import ARCHITECTURES
-from hf_labelemb.training.settings import RANDOM_ENCODER
+from hf_labelemb.runtime.predictor import Predictor
 
 DECISION_TASK = "label-embedding"  # the name under which `pipeline` finds LabelEmbeddingPipeline in a saved model
 UNPUBLISHED = "path/to/model"  # in the snippets of a model that has no Hub id
