@@ -1,6 +1,7 @@
 """`TextClassifier`: the scikit-learn estimator in front of everything else."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -24,6 +25,7 @@ from hf_labelemb.persistence.loading import load_classifier, quiet_transformers
 from hf_labelemb.persistence.saving import save_folder
 from hf_labelemb.runtime.predictor import Predictor, values_of
 from hf_labelemb.training import label_edits
+from hf_labelemb.training.job import plan
 from hf_labelemb.training.label_edits import Labels, as_labels
 from hf_labelemb.training.settings import resolve
 
@@ -160,7 +162,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         groups: Any,
         parents: Any,
     ) -> Self:
-        from hf_labelemb.training.fit import Job, fit  # Trainer takes seconds to import
+        from hf_labelemb.training.fit import fit  # Trainer takes seconds to import
 
         names_tasks = tasks is not None or isinstance(labels, Mapping) or hasattr(labels, "columns")
         known = base.model.config.label_set if base and not names_tasks else None
@@ -172,7 +174,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
             their_tasks = validation[2] if len(validation) == 3 else tasks if isinstance(tasks, str) else None
             checks = as_examples(validation[0], validation[1], their_tasks, label_set=known)
         described = [(None, label) for label in as_labels(descriptions or {})]
-        self._predictor = fit(Job(examples, settings, checks, described, base))
+        self._predictor = fit(replace(plan(examples, settings, described, base), validation=checks))
         return self
 
     def predict(self, texts: Any, task: str | None = None) -> Any:

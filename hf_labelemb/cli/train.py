@@ -1,7 +1,7 @@
 """`labelemb train`."""
 
 import logging
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated
 
@@ -18,6 +18,7 @@ from hf_labelemb.hub.publish import Destination, publish
 from hf_labelemb.models.errors import InputError
 from hf_labelemb.persistence.loading import load_classifier
 from hf_labelemb.persistence.saving import save_folder
+from hf_labelemb.training.job import plan
 from hf_labelemb.training.recipes import Recipe, recipe_named
 from hf_labelemb.training.settings import parse_assignments, read_settings, resolve
 
@@ -78,7 +79,7 @@ def train(
         if recipe.hub.validation_split and not validation:
             validation = [f"{data[0]}:{recipe.hub.validation_split}"]
 
-    from hf_labelemb.training.fit import Job, fit, label_set_for_validation  # Trainer takes seconds to import
+    from hf_labelemb.training.fit import fit  # Trainer takes seconds to import
 
     flags = {"preset": preset, "architecture": architecture, "encoder": encoder, "seed": seed}
     flags["path_separator"] = path_separator
@@ -103,13 +104,13 @@ def train(
         known = base.model.config.label_set if base and not task_column else None
         reading = ReadOptions(encoding, delimiter, sheet, dataset_config, split, no_header)
         examples, columns = read_examples(data, columns, reading, known)
-        checks = None
+        job = plan(examples, settings, read_labels_file(labels) if labels else (), base)
         if validation:
             reading = ReadOptions(encoding, delimiter, sheet, dataset_config, no_header=no_header)
-            checks = read_examples(validation, columns, reading, label_set_for_validation(examples))[0]
+            job = replace(job, validation=read_examples(validation, columns, reading, job.trained_tasks)[0])
         if destination and writes:
             destination.prepare()
-        trained = fit(Job(examples, settings, checks, read_labels_file(labels) if labels else (), base, checkpoints))
+        trained = fit(replace(job, checkpoints=checkpoints))
         provenance = trained.model.config.provenance
         provenance["columns"] = asdict(columns)
         read_from_hub = [found[0] for found in map(hub_dataset, data) if found]

@@ -1,7 +1,8 @@
-"""Fitting a task's decisions to validation rows: temperature, tag thresholds and abstention."""
+"""The third stage of `fit`: fitting temperature, tag thresholds and abstention to validation rows."""
 
 import logging
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,10 +10,12 @@ from scipy.optimize import minimize_scalar
 from torch import Tensor
 from torch.nn import functional as F
 
-from hf_labelemb.evaluation.assess import Outcome
+from hf_labelemb.evaluation.assess import Outcome, metrics_of, outcomes
 from hf_labelemb.evaluation.scores import f1_of
-from hf_labelemb.models.base import Scores
-from hf_labelemb.models.decisions import Decision, fit_of, probabilities_of
+from hf_labelemb.models.base import LabelEmbeddingModel, Scores
+from hf_labelemb.models.decisions import UNFITTED_MIN_FIT, Decision, fit_of, probabilities_of
+from hf_labelemb.models.packed import Packed
+from hf_labelemb.training.prepare import Rows
 from hf_labelemb.training.settings import Settings
 
 logger = logging.getLogger(__name__)
@@ -108,3 +111,35 @@ def fit_decision(outcome: Outcome, anchors: Tensor, strays: Scores | None, setti
         f"At {settings.target_precision:.1%} precision, {task.name!r} answers {coverage:.1%} of the {source}."
     )
     return replace(decision, min_score=min_score)
+
+
+def calibrate(model: LabelEmbeddingModel, rows: Rows, strays: dict[str, Packed], settings: Settings) -> dict[str, Any]:
+    """Fit the decisions of each task that has enough validation rows, and return the scores on those rows."""
+    config = model.config
+    enough = (
+        {task for task, items in rows.validation.by_task().items() if len(items) >= MIN_ROWS}
+        if rows.validation
+        else set()
+    )
+    for task_id in rows.everything.by_task():
+        name = config.label_set.tasks[task_id].name
+        if task_id in enough or name not in config.decisions:
+            config.decisions[name] = Decision(min_tags=settings.min_tags, min_fit=UNFITTED_MIN_FIT)
+        config.decisions[name] = replace(config.decisions[name], parent_fallback=settings.parent_fallback)
+        if task_id not in enough and settings.target_precision:
+            logger.warning(f"Task {name!r} has too few validation rows to aim for a precision, so none is enforced.")
+    if not rows.validation:
+        return {}
+    found = outcomes(model, rows.validation)
+    for task_id in enough:
+        outcome = found[task_id]
+        with torch.no_grad():
+            stray = strays.get(outcome.task.name)
+            stray_scores = model.read(stray.to(model.device), task_id) if stray else None
+        decision = config.decisions[outcome.task.name] = fit_decision(
+            outcome, model.anchors(task_id), stray_scores, settings, rows.source
+        )
+        scores = replace(outcome.scores, logits=outcome.scores.logits / decision.temperature)
+        texts = rows.validation.tokens.take(outcome.rows).to(model.device)
+        found[task_id] = replace(outcome, scores=scores, verdicts=model.decide(texts, task_id, scores))
+    return metrics_of(found) | {"source": f"{len(rows.validation.rows.unique()):,} {rows.source}"}

@@ -1,6 +1,7 @@
-"""What happens around the steps of a run: progress, keeping the best weights, and checkpoints."""
+"""What happens around the steps of a run: validation, progress, keeping the best weights, and checkpoints."""
 
 import logging
+import math
 import signal
 import threading
 import time
@@ -18,8 +19,16 @@ from transformers import TrainerCallback
 logger = logging.getLogger(__name__)
 
 _CHECKPOINT_SECONDS = 60
-_REPORTED_EPOCHS = 10
+_VALIDATED_EPOCHS = 10
 _BEST_WEIGHTS = "best.safetensors"
+
+
+class ValidateSomeEpochs(TrainerCallback):
+    """Validate and log at most ten epochs, evenly spaced up to the last: a small data set takes many short ones."""
+
+    def on_epoch_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if (state.num_train_epochs - round(state.epoch)) % math.ceil(state.num_train_epochs / _VALIDATED_EPOCHS):
+            control.should_log = control.should_evaluate = False
 
 
 class ShowProgress(TrainerCallback):
@@ -34,11 +43,6 @@ class ShowProgress(TrainerCallback):
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self.progress.update(self.bar, completed=state.global_step, total=state.max_steps)
-
-    def on_epoch_end(self, args: Any, state: Any, control: Any, eval_dataloader: Any = None, **_: Any) -> None:
-        # A small data set takes many short epochs; a few reports on them are enough.
-        if (state.num_train_epochs - round(state.epoch)) % -(-state.num_train_epochs // _REPORTED_EPOCHS):
-            control.should_log = control.should_evaluate = False
 
     def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, float], **_: Any) -> None:
         if "loss" in logs:

@@ -18,7 +18,7 @@ from hf_labelemb.models.label_vectors import tokens_of
 from hf_labelemb.models.registry import architecture
 from hf_labelemb.runtime.predictor import chunks, read_roughly
 from hf_labelemb.training.pretrained import Start, fitted_to
-from hf_labelemb.training.settings import Settings
+from hf_labelemb.training.settings import CommonSettings, Settings
 from hf_labelemb.training.vocabulary import spelling_parts
 
 _SHARE_READ_WHOLE, _MIN_WINDOW = 0.995, 32
@@ -31,7 +31,7 @@ def _length_holding(share: float, lengths: Tensor) -> int:
     return int(lengths.kthvalue(max(1, round(share * len(lengths)))).values)
 
 
-def encoder_fields(start: Start, settings: Settings, lengths: Tensor) -> dict[str, Any]:
+def encoder_fields(start: Start, settings: CommonSettings, lengths: Tensor) -> dict[str, Any]:
     """The config fields that follow from the settings, the pretrained start and the lengths of the texts."""
     usual = max(_length_holding(_SHARE_READ_WHOLE, lengths), _MIN_WINDOW)
     window = settings.model.get("window") or min(usual, _MAX_WINDOW[settings.fine_tunes])

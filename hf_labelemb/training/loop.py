@@ -12,9 +12,9 @@ from transformers import PrinterCallback, TrainingArguments
 
 from hf_labelemb.models.base import ZooModel
 from hf_labelemb.runtime.precision import bf16_is_faster
-from hf_labelemb.training.callbacks import Checkpoints, KeepBest, ShowProgress, last_checkpoint
+from hf_labelemb.training.callbacks import Checkpoints, KeepBest, ShowProgress, ValidateSomeEpochs, last_checkpoint
 from hf_labelemb.training.resume import restart_if_asked
-from hf_labelemb.training.settings import Settings
+from hf_labelemb.training.settings import CommonSettings
 from hf_labelemb.training.trainer import ZooTrainer
 
 _MAX_SMALL_DATA_EPOCHS = 40
@@ -26,7 +26,7 @@ def processes() -> PartialState:
     return PartialState(cpu=not torch.cuda.is_available())
 
 
-def _arguments(settings: Settings, folder: Path, rows: int, evaluates: bool) -> TrainingArguments:
+def _arguments(settings: CommonSettings, folder: Path, rows: int, evaluates: bool) -> TrainingArguments:
     world = processes()
     rows_per_step = settings.batch_size * settings.gradient_accumulation_steps * world.num_processes
     enough_epochs = min(math.ceil(settings.min_steps / math.ceil(rows / rows_per_step)), _MAX_SMALL_DATA_EPOCHS)
@@ -57,7 +57,7 @@ def _arguments(settings: Settings, folder: Path, rows: int, evaluates: bool) -> 
 def run_trainer(
     trainer_class: type[ZooTrainer],
     model: ZooModel,
-    settings: Settings,
+    settings: CommonSettings,
     training: Any,
     validation: Any = None,
     *,
@@ -81,6 +81,7 @@ def run_trainer(
         arguments = _arguments(settings, folder, len(training), validation is not None)
         shown, saver = ShowProgress(title, metric), Checkpoints(settings.checkpoint_steps)
         callbacks = [
+            ValidateSomeEpochs(),
             shown,
             *([saver] if checkpoints else []),
             *([KeepBest(metric, len(validation))] if validation else []),

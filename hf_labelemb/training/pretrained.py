@@ -18,7 +18,7 @@ from transformers.utils import cached_file
 
 from hf_labelemb.models.configuration import RANDOM_ENCODER
 from hf_labelemb.models.errors import InputError
-from hf_labelemb.training.settings import Settings
+from hf_labelemb.training.settings import CommonSettings
 from hf_labelemb.training.vocabulary import PAD, learn_tokenizer, without_markers, word_tokenizer
 
 logger = logging.getLogger(__name__)
@@ -52,7 +52,7 @@ def default_encoder(texts: list[str]) -> str:
     return MULTILINGUAL_ENCODER
 
 
-def load_start(settings: Settings, texts: list[str]) -> Start:
+def load_start(settings: CommonSettings, texts: list[str]) -> Start:
     source = settings.encoder or default_encoder(texts)
     path = Path(source).expanduser()
     if settings.fine_tunes and (source == RANDOM_ENCODER or path.is_file()):
@@ -78,7 +78,7 @@ def load_start(settings: Settings, texts: list[str]) -> Start:
         ) from error
 
 
-def _from_transformers(source: str, name: str, settings: Settings) -> Start:
+def _from_transformers(source: str, name: str, settings: CommonSettings) -> Start:
     original = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
     config = AutoConfig.from_pretrained(source, trust_remote_code=False)
     if settings.encoder_layers:

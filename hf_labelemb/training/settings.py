@@ -5,7 +5,7 @@ from dataclasses import fields
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import yaml
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, TypeAdapter, ValidationError
@@ -19,8 +19,8 @@ PRESETS = ("auto", "fast", "accurate", "paper")
 ACCURATE_BYTES = 800_000  # of labelled text; `accurate` trains on this much in a few minutes on two cores
 
 
-class Settings(BaseModel):
-    """docs/settings.md describes each one. `model` holds those that are fields of the architecture's config."""
+class CommonSettings(BaseModel):
+    """The settings of every model. `model` holds those that are fields of the architecture's config."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
 
@@ -33,11 +33,9 @@ class Settings(BaseModel):
     freeze_word_embeddings: bool = True
     encoder_dropout: float | None = Field(None, ge=0, lt=1)
     min_word_rows: int = Field(5, ge=3)
-    name_weight: float = Field(0.5, ge=0, le=1)
 
     epochs: int = Field(3, ge=0)
     min_steps: int = Field(0, ge=0)
-    token_budget: PositiveInt | None = None
     batch_size: PositiveInt = 32
     gradient_accumulation_steps: PositiveInt = 1
     learning_rate: PositiveFloat = 1e-3
@@ -48,22 +46,9 @@ class Settings(BaseModel):
     warmup_share: float = Field(0.0, ge=0, lt=1)
     max_grad_norm: float = Field(0.0, ge=0)
     precision: Literal["auto", "float32", "bf16"] = "auto"
-    class_balance: float = Field(0.0, ge=0, le=1)
     checkpoint_steps: PositiveInt | None = None
 
-    task_mixing: Mixing = "proportional"
-    mixing_temperature: PositiveFloat = 2.0
-    task_weights: dict[str, PositiveFloat] = {}
-    task_epochs: int = Field(0, ge=0)
-
     validation_share: float = Field(0.05, ge=0, le=0.5)
-    refit: bool | None = None
-    target_precision: float | None = Field(None, gt=0, lt=1)
-    out_of_scope_label: str | None = None
-    min_tags: int = Field(0, ge=0)
-
-    path_separator: str | None = Field(None, min_length=1)
-    parent_fallback: float = Field(0.0, ge=0, le=1)
 
     model: dict[str, Any] = {}
 
@@ -76,13 +61,38 @@ class Settings(BaseModel):
         return self.model.get("encoder_type") == "transformer"
 
 
+class Settings(CommonSettings):
+    """The settings of a classifier. docs/settings.md describes each one."""
+
+    name_weight: float = Field(0.5, ge=0, le=1)
+    token_budget: PositiveInt | None = None
+    class_balance: float = Field(0.0, ge=0, le=1)
+
+    task_mixing: Mixing = "proportional"
+    mixing_temperature: PositiveFloat = 2.0
+    task_weights: dict[str, PositiveFloat] = {}
+    task_epochs: int = Field(0, ge=0)
+
+    refit: bool | None = None
+    target_precision: float | None = Field(None, gt=0, lt=1)
+    out_of_scope_label: str | None = None
+    min_tags: int = Field(0, ge=0)
+
+    path_separator: str | None = Field(None, min_length=1)
+    parent_fallback: float = Field(0.0, ge=0, le=1)
+
+
+Schema = TypeVar("Schema", bound=CommonSettings)
+
+
 @cache
-def _presets() -> dict[str, Any]:
-    return yaml.safe_load((files(__package__) / "presets.yaml").read_text("utf-8"))
+def read_presets(file: str = "presets.yaml") -> dict[str, Any]:
+    """By preset: the `settings` of all its architectures, and under `architectures` those of each."""
+    return yaml.safe_load((files(__package__) / file).read_text("utf-8"))
 
 
 def presets_for(architecture_name: str) -> list[str]:
-    return [preset for preset, recipe in _presets().items() if architecture_name in recipe["architectures"]]
+    return [preset for preset, recipe in read_presets().items() if architecture_name in recipe["architectures"]]
 
 
 def automatic_preset(architecture_name: str | None, text_bytes: int) -> str:
@@ -90,25 +100,39 @@ def automatic_preset(architecture_name: str | None, text_bytes: int) -> str:
     return suited or ("accurate" if text_bytes <= ACCURATE_BYTES else "fast")
 
 
-def with_exact_epochs(given: dict[str, Any]) -> dict[str, Any]:
+def with_exact_epochs(given: dict[str, Any], schema: type[CommonSettings] = Settings) -> dict[str, Any]:
     """A preset adapts its epochs to the amount of data, but a user who asks for five means five."""
-    return {"min_steps": 0, "token_budget": None} | given if "epochs" in given else given
+    unadapted = {key: value for key, value in (("min_steps", 0), ("token_budget", None)) if key in schema.model_fields}
+    return unadapted | given if "epochs" in given else given
+
+
+def given_preset(given: dict[str, Any]) -> str:
+    preset = given.get("preset") or "auto"
+    if preset not in PRESETS:
+        raise InputError(f"There is no preset {preset!r}. Choose from {quoted(PRESETS)}.")
+    return preset
+
+
+def over_preset(
+    given: dict[str, Any], preset: str, recipe: dict[str, Any], config_class: type[EncoderConfig], schema: type[Schema]
+) -> Schema:
+    """Lay `given` over `recipe`, which is the entry of `preset` in a file of presets, and check every key and value."""
+    name = config_class.model_type
+    values = recipe.get("settings", {}) | recipe["architectures"][name] | with_exact_epochs(given, schema)
+    return checked(values | {"preset": preset, "architecture": name}, config_class, schema)
 
 
 def resolve(given: dict[str, Any], text_bytes: int = 0) -> Settings:
     """Lay `given` over its preset, and check every key and value. `text_bytes` decides the `auto` preset."""
-    preset, name = given.get("preset") or "auto", given.get("architecture")
-    if preset not in PRESETS:
-        raise InputError(f"There is no preset {preset!r}. Choose from {quoted(PRESETS)}.")
+    preset, name = given_preset(given), given.get("architecture")
     preset = automatic_preset(name, text_bytes) if preset == "auto" else preset
-    recipe = _presets()[preset]
+    recipe = read_presets()[preset]
     entry = architecture(name or recipe["default_architecture"])
     if entry.name not in recipe["architectures"]:
         raise InputError(
             f"{entry.title} cannot run under the preset {preset!r}. Use {quoted(presets_for(entry.name))}."
         )
-    values = recipe["settings"] | recipe["architectures"][entry.name] | with_exact_epochs(given)
-    return checked(values | {"preset": preset, "architecture": entry.name}, entry.config_class)
+    return over_preset(given, preset, recipe, entry.config_class, Settings)
 
 
 def refuse_unknown(values: dict[str, Any], known: list[str], owner: str) -> None:
@@ -118,7 +142,7 @@ def refuse_unknown(values: dict[str, Any], known: list[str], owner: str) -> None
         raise InputError(f"{owner} has no setting {key!r}. {advice}")
 
 
-def checked(values: dict[str, Any], config_class: type[EncoderConfig], schema: type[Settings] = Settings) -> Settings:
+def checked(values: dict[str, Any], config_class: type[EncoderConfig], schema: type[Schema]) -> Schema:
     model_types = {entry.name: entry.type for entry in fields(config_class) if entry.name in config_class.settings()}
     known = [*(name for name in schema.model_fields if name != "model"), *model_types]
     refuse_unknown(values, known, config_class.model_type)

@@ -1,0 +1,105 @@
+"""What a classifier is to be trained on, with its settings resolved and its label set built."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hf_labelemb.data.checks import build_label_set
+from hf_labelemb.data.examples import Examples
+from hf_labelemb.data.parents import with_parents
+from hf_labelemb.evaluation.assess import without_label
+from hf_labelemb.models.configuration import LabelEmbeddingConfig
+from hf_labelemb.models.errors import InputError, quoted
+from hf_labelemb.models.label_set import Label, LabelSet
+from hf_labelemb.persistence.loading import quiet_transformers
+from hf_labelemb.runtime.predictor import Predictor
+from hf_labelemb.training.settings import Settings, resolve, with_exact_epochs
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Job:
+    """Made by `plan`. With a `base` model, training continues from it: a hot update."""
+
+    examples: Examples  # with any out-of-scope rows
+    settings: Settings
+    label_set: LabelSet
+    described: Sequence[tuple[str | None, Label]] = ()
+    base: Predictor | None = None
+    validation: Examples | None = None
+    checkpoints: Path | None = None
+
+    @property
+    def trained_tasks(self) -> LabelSet:
+        """The tasks that `examples` label, so that a validation file can be read in the same way."""
+        return LabelSet(tuple(task for task in self.label_set.tasks if task.name in self.examples.targets))
+
+
+@quiet_transformers()
+def plan(
+    examples: Examples,
+    given: dict[str, Any],
+    described: Sequence[tuple[str | None, Label]] = (),
+    base: Predictor | None = None,
+) -> Job:
+    """Resolve the `given` settings, and check the rows and build their label set. No encoder is loaded yet."""
+    settings = _update_settings(given, base.model.config) if base else _new_settings(given, examples)
+    in_scope, _ = without_label(examples, settings.out_of_scope_label)
+    return Job(examples, settings, _label_set(in_scope, settings, described, base), described, base)
+
+
+def _update_settings(given: dict[str, Any], config: LabelEmbeddingConfig) -> Settings:
+    fixed = {key: getattr(config, key) for key in config.settings()} | {"architecture": config.model_type}
+    stored = config.provenance.get("settings", {"preset": "accurate" if config.backbone_config else "fast"})
+    fixed |= {key: stored[key] for key in ("preset", "encoder") if key in stored}
+    if changed := [key for key in given.keys() & fixed.keys() if given[key] != fixed[key]]:
+        raise InputError(f"A hot update keeps the model's {quoted(changed)}. Leave that out, or train a new model.")
+    return resolve(stored | {"task_weights": {}} | with_exact_epochs(given) | fixed)
+
+
+def _new_settings(given: dict[str, Any], examples: Examples) -> Settings:
+    sizes = np.array([len(text.encode()) for text in examples.texts])
+    text_bytes = sum(int(sizes[[one is not None for one in targets]].sum()) for targets in examples.targets.values())
+    settings = resolve(given, text_bytes)
+    if given.get("preset", "auto") == "auto":
+        logger.info(
+            f"Preset: {settings.preset}, for {settings.architecture} on {text_bytes / 1e6:.2f} MB of labelled text."
+        )
+    return settings
+
+
+def _label_set(
+    examples: Examples, settings: Settings, described: Sequence[tuple[str | None, Label]], base: Predictor | None
+) -> LabelSet:
+    label_set = build_label_set(examples, described)
+    if base:
+        label_set = _merged(base.model.config.label_set, label_set)
+    for task in settings.task_weights:
+        label_set.task_id(task)
+    label_set = with_parents(label_set, examples, described, settings.path_separator)
+    if settings.parent_fallback and not any(task.parents and not task.multi_label for task in label_set.tasks):
+        raise InputError(
+            "parent_fallback needs a single-label task whose labels have parents. Give them with --labels, "
+            "--parent-column or --path-separator."
+        )
+    return label_set
+
+
+def _merged(known: LabelSet, found: LabelSet) -> LabelSet:
+    for task in found.tasks:
+        if task.name in known.task_names:
+            old = known.tasks[known.task_id(task.name)]
+            if old.multi_label != task.multi_label:
+                raise InputError(
+                    f"Task {task.name!r} takes {'lists of tags' if old.multi_label else 'one label'} per row."
+                )
+            task = old.with_labels(
+                old.labels + tuple(label for label in task.labels if label.name not in old.positions)
+            )
+        known = known.with_task(task)
+    return known
