@@ -22,7 +22,7 @@ from hf_labelemb.persistence.saving import save_folder
 from hf_labelemb.runtime.tokenizing import PackingTokenizer
 from hf_labelemb.training.initialise import new_model
 from hf_labelemb.training.loop import run_trainer
-from hf_labelemb.training.pretrained import load_start
+from hf_labelemb.training.pretrained import load_encoder_init
 from hf_labelemb.training.settings import resolve
 from hf_labelemb.training.trainer import LabelEmbeddingTrainer
 
@@ -48,7 +48,7 @@ def _rate(work: Callable[[list[str]], Any], texts: list[str]) -> float:
 
 def _measured(name: str, label_count: int, texts: dict[str, list[str]], folder: Path) -> Iterator[Row]:
     settings = resolve({"architecture": name, "preset": ARCHITECTURES[name].preset or "accurate", "epochs": 1})
-    start = load_start(settings, texts["long"])
+    start = load_encoder_init(settings, texts["long"])
     task, tokenize = Task("label", tuple(Label(f"c{n}") for n in range(label_count))), PackingTokenizer(start.tokenizer)
     model = new_model(start, settings, LabelSet((task,)), tokenize(texts["long"]).lengths)
     save_folder(model, start.tokenizer, folder)
@@ -75,7 +75,7 @@ def _measured(name: str, label_count: int, texts: dict[str, list[str]], folder: 
         row: Row = {"system": f"{name} {settings.preset}", "labels": label_count, "texts": length}
         for interface in list(interfaces)[:3]:
             singles = cycle(some)
-            interfaces[interface](some[:1])  # the first call works out the derived tables
+            interfaces[interface](some[:1])  # the first call works out the cached tables
             one = median_seconds(lambda: interfaces[interface]([next(singles)]), 0.15)  # noqa: B023
             row[f"{interface} one_text_milliseconds"] = 1000 * one
         yield row | {f"{interface} texts_per_second": _rate(work, some) for interface, work in interfaces.items()}

@@ -131,8 +131,8 @@ def order_clinc150(data: Path) -> list[Row]:
     for architecture in ("leam", "order"):
         for seed in SEEDS:
             classifier = TextClassifier("fast", architecture, seed=seed)
-            checks = texts_of(validation), labels_of(validation)
-            classifier.fit(texts_of(train), labels_of(train), checks, parents=domains)
+            validation_rows = texts_of(validation), labels_of(validation)
+            classifier.fit(texts_of(train), labels_of(train), validation_rows, parents=domains)
             predicted, scores = classifier.predict(texts_of(test)), classifier.evaluate(texts_of(test), labels_of(test))
             crossings = sum(domains[label] != row["domain"] for label, row in zip(predicted, test, strict=True))
             measured = {name: scores[name] for name in ("accuracy", "hierarchical_f1")}

@@ -18,8 +18,8 @@ def fitted(rows: list[Row], validation: list[Row] | None = None, **settings: Any
     def tasks_of(some: list[Row]) -> list[str] | None:
         return [row["task"] for row in some] if "task" in some[0] else None
 
-    checks = (texts_of(validation), labels_of(validation), tasks_of(validation)) if validation else None
-    return TextClassifier(settings=settings).fit(texts_of(rows), labels_of(rows), checks, tasks=tasks_of(rows))
+    validation_rows = (texts_of(validation), labels_of(validation), tasks_of(validation)) if validation else None
+    return TextClassifier(settings=settings).fit(texts_of(rows), labels_of(rows), validation_rows, tasks=tasks_of(rows))
 
 
 def kept(name: str, rows: list[Row], validation: list[Row] | None = None, **settings: Any) -> TextClassifier:

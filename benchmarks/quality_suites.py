@@ -21,8 +21,10 @@ ACCURATE_CORPORA = (*INTENT_CORPORA, "ag_news", "thucnews_titles", "sib200_ja", 
 def _quality(data: Path, corpus: str, preset: str, seed: int) -> Row:
     model = with_defaults(data, corpus, preset, seed)
     row: Row = {"corpus": corpus, "system": preset, "seed": seed, **scores_on(model, Corpus.load(data, corpus).test)}
-    if strays := [row for row in read(data, corpus, "test") if row.get("label") == OUT_OF_SCOPE]:
-        row["out_of_scope_recall"] = float(np.mean([answer.abstained for answer in model.classify(texts_of(strays))]))
+    if out_of_scope_texts := [row for row in read(data, corpus, "test") if row.get("label") == OUT_OF_SCOPE]:
+        row["out_of_scope_recall"] = float(
+            np.mean([answer.abstained for answer in model.classify(texts_of(out_of_scope_texts))])
+        )
         row["answered_rightly"] = row["coverage"] * row["answered_accuracy"]
     return row
 

@@ -166,15 +166,15 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
 
         names_tasks = tasks is not None or isinstance(labels, Mapping) or hasattr(labels, "columns")
         known = base.model.config.label_set if base and not names_tasks else None
-        examples, checks = as_examples(texts, labels, tasks, groups, known), None
+        examples, validation_examples = as_examples(texts, labels, tasks, groups, known), None
         examples = with_given_parents(examples, parents, known)
         if validation is not None:
             if not isinstance(validation, tuple | list) or len(validation) not in (2, 3):
                 raise InputError("validation must be (texts, labels) or (texts, labels, tasks).")
             their_tasks = validation[2] if len(validation) == 3 else tasks if isinstance(tasks, str) else None
-            checks = as_examples(validation[0], validation[1], their_tasks, label_set=known)
+            validation_examples = as_examples(validation[0], validation[1], their_tasks, label_set=known)
         described = [(None, label) for label in as_labels(descriptions or {})]
-        self._predictor = fit(replace(plan(examples, settings, described, base), validation=checks))
+        self._predictor = fit(replace(plan(examples, settings, described, base), validation=validation_examples))
         return self
 
     def predict(self, texts: Any, task: str | None = None) -> Any:
@@ -183,14 +183,14 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
 
     def predict_proba(self, texts: Any, task: str | None = None) -> np.ndarray:
         """Calibrated probabilities, [texts, labels]."""
-        verdicts = self.predictor.verdicts(as_texts(texts), self.model.config.task_id(task))
-        parts = [torch.empty(0, len(self._task(task).labels)), *(part.probabilities.cpu() for part in verdicts)]
+        batches = self.predictor.batch_predictions(as_texts(texts), self.model.config.task_id(task))
+        parts = [torch.empty(0, len(self._task(task).labels)), *(part.probabilities.cpu() for part in batches)]
         return torch.cat(parts).numpy()
 
     def classify(self, texts: Any, task: str | None = None) -> list[Answer]:
         """For each text its `label`, `labels`, `score`, and whether the model `abstained`."""
-        verdicts = self.predictor.verdicts(as_texts(texts), self.model.config.task_id(task))
-        return [answer for part in verdicts for answer in part.answers()]
+        batches = self.predictor.batch_predictions(as_texts(texts), self.model.config.task_id(task))
+        return [answer for part in batches for answer in part.answers()]
 
     def explain(self, text: str, label: Any = None, task: str | None = None) -> Explanation:
         """The words that speak for and against `label`, by default the predicted one."""

@@ -98,7 +98,7 @@ def test_every_parameter_gets_a_gradient(trained, name, preset):
 def test_predictions_follow_weights_that_change(trained, architecture):
     classifier = TextClassifier.from_pretrained(trained(architecture))
     batch = classifier.tokenizer(AWKWARD, padding=True, return_tensors="pt")
-    classifier.predict_proba(AWKWARD)  # so that derived tables are kept
+    classifier.predict_proba(AWKWARD)  # so that cached tables are kept
     for parameter in classifier.model.parameters():
         with torch.no_grad():
             parameter.add_(0.05 * torch.randn_like(parameter))

@@ -6,7 +6,7 @@ import torch
 from sklearn import metrics
 
 from hf_labelemb import MultiLabelMetrics, SingleLabelMetrics
-from hf_labelemb.training.calibrate import fit_min_fit, fit_min_score, fit_temperature, fit_thresholds
+from hf_labelemb.training.calibrate import fit_abstain_threshold, fit_min_score, fit_temperature, fit_thresholds
 
 
 @pytest.fixture(autouse=True)
@@ -27,10 +27,10 @@ def test_a_frequent_tag_gets_its_own_threshold_and_an_unseen_one_the_common_one(
     assert fit_thresholds(logits, targets).logit().tolist() == pytest.approx([-2, -2, -2, 1, -2], abs=0.35)
 
 
-def test_known_strays_put_the_threshold_between_them_and_the_rest():
-    assert fit_min_fit(torch.tensor([0.8, 0.9]), torch.tensor([True, True]), torch.tensor([0.2, 0.4])) == pytest.approx(
-        0.6
-    )
+def test_out_of_scope_texts_put_the_threshold_between_them_and_the_rest():
+    assert fit_abstain_threshold(
+        torch.tensor([0.8, 0.9]), torch.tensor([True, True]), torch.tensor([0.2, 0.4])
+    ) == pytest.approx(0.6)
 
 
 def test_the_score_for_a_precision():

@@ -43,7 +43,7 @@ def unit(vector):
     return vector / vector.norm()
 
 
-def verdicts(probabilities, task=TASK, **rules):
+def predictions(probabilities, task=TASK, **rules):
     logits, rows = torch.tensor(probabilities).log(), len(probabilities)
     logits = torch.tensor(probabilities).logit() if task.multi_label else logits
     return decide(task, Decision(**rules), logits, torch.ones(rows, 2), torch.ones(4, 2), torch.zeros(rows).bool())
@@ -109,18 +109,18 @@ def test_max_pooling_entails_any_part_of_a_text_longer_than_the_window():
 @pytest.mark.parametrize("comparison", ["order", "cosine"])
 def test_retrieval(comparison):
     model = build("Retrieval", "Retrieval", feature_size=6, unit_norm=True, margin=0.3, comparison=comparison)
-    features, captions, owners = torch.randn(3, 6), [[1, 2], [3], [4, 5, 6], [7]], [0, 2, 0, 1]
+    features, captions, image_ids = torch.randn(3, 6), [[1, 2], [3], [4, 5, 6], [7]], [0, 2, 0, 1]
 
     def s(caption, image):
         c, i = model.encoder.words.weight[captions[caption]].mean(0), model.image_projection(unit(features[image]))
         return -energy(unit(i.abs()), unit(c.abs())) if comparison == "order" else float(unit(c) @ unit(i)) - 1
 
     loss = 0
-    for c, i in enumerate(owners):
-        loss += sum(max(0, 0.3 - s(c, i) + s(other, i)) for other in range(4) if owners[other] != i)
+    for c, i in enumerate(image_ids):
+        loss += sum(max(0, 0.3 - s(c, i) + s(other, i)) for other in range(4) if image_ids[other] != i)
         loss += sum(max(0, 0.3 - s(c, i) + s(c, other)) for other in range(3) if other != i)
     batch = pack(captions)
-    output = model(batch.ids, features, lengths=batch.lengths, labels=torch.tensor(owners))
+    output = model(batch.ids, features, lengths=batch.lengths, labels=torch.tensor(image_ids))
     torch.testing.assert_close(output.logits, torch.tensor([[s(c, i) for i in range(3)] for c in range(4)]))
     assert output.loss.item() == pytest.approx(loss / 4, rel=1e-5)
 
@@ -139,7 +139,7 @@ def test_the_threshold_never_parts_equal_energies():
 
 def test_an_unsure_answer_climbs_until_it_is_sure():
     rows = [[0.9, 0.04, 0.03, 0.03], [0.45, 0.4, 0.1, 0.05], [0.3, 0.2, 0.4, 0.1], [0.2, 0.2, 0.2, 0.4]]
-    answers = verdicts(rows, parent_fallback=0.8, min_score=0.5).answers()
+    answers = predictions(rows, parent_fallback=0.8, min_score=0.5).answers()
     assert [one.path for one in answers] == [
         ["support", "billing", "refund"],
         ["support", "billing"],
@@ -149,14 +149,14 @@ def test_an_unsure_answer_climbs_until_it_is_sure():
     assert [one.label for one in answers] == ["refund", "billing", "support", "hi"]
     assert [one.score for one in answers] == pytest.approx([0.9, 0.85, 0.9, 0.4])
     assert [one.abstained for one in answers] == [False, False, False, True]
-    assert verdicts(rows).predictions() == ["refund", "refund", "bug", "hi"]
+    assert predictions(rows).predictions() == ["refund", "refund", "bug", "hi"]
 
 
 def test_hierarchical_scores():
     # Said: support > billing > refund, support > billing, hi. Of these 6 nodes 4 are among the 9 true ones.
-    said = verdicts([[0.9, 0.04, 0.03, 0.03], [0.45, 0.4, 0.1, 0.05], [0.1, 0.1, 0.1, 0.7]], parent_fallback=0.8)
+    said = predictions([[0.9, 0.04, 0.03, 0.03], [0.45, 0.4, 0.1, 0.05], [0.1, 0.1, 0.1, 0.7]], parent_fallback=0.8)
     assert list(hierarchical_scores(np.array([1, 0, 2]), said).values()) == pytest.approx([4 / 6, 4 / 9, 8 / 15, 2 / 3])
-    tags = verdicts([[0.9, 0.1, 0.9, 0.1]], Task("tags", LABELS, True, inner=TASK.inner))
+    tags = predictions([[0.9, 0.1, 0.9, 0.1]], Task("tags", LABELS, True, inner=TASK.inner))
     assert hierarchical_scores(np.array([[True, True, False, False]]), tags)["hierarchical_f1"] == pytest.approx(6 / 9)
 
 

@@ -4,10 +4,10 @@ import torch
 
 from hf_labelemb import Label, Task, TextClassifier
 from hf_labelemb.data.examples import Examples
-from hf_labelemb.evaluation.assess import Outcome
+from hf_labelemb.evaluation.assess import TaskEvaluation
 from hf_labelemb.evaluation.report import Findings
 from hf_labelemb.evaluation.report_map import map_of
-from hf_labelemb.models.decisions import Verdicts
+from hf_labelemb.models.decisions import BatchPredictions
 from tests import toy
 from tests.browser import open_page
 
@@ -18,9 +18,9 @@ def findings(probabilities, targets, abstained=(), multi_label=False):
     task, probabilities = Task("label", tuple(map(Label, "abc")), multi_label), torch.tensor(probabilities)
     rows = torch.arange(len(targets))
     tags = probabilities >= 0.5 if multi_label else None
-    verdicts = Verdicts(task, probabilities, tags, torch.isin(rows, torch.tensor(abstained)))
-    outcome = Outcome(task, rows + 1, torch.tensor(targets), None, verdicts, torch.ones(3))
-    return Findings(outcome, Examples(["not labelled", *(f"text {row}" for row in rows.tolist())], {}))
+    predictions = BatchPredictions(task, probabilities, tags, torch.isin(rows, torch.tensor(abstained)))
+    evaluation = TaskEvaluation(task, rows + 1, torch.tensor(targets), None, predictions, torch.ones(3))
+    return Findings(evaluation, Examples(["not labelled", *(f"text {row}" for row in rows.tolist())], {}))
 
 
 def test_findings_for_one_label_per_row():

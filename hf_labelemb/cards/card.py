@@ -107,7 +107,7 @@ def _examples(model: LabelEmbeddingModel, tokenizer: Any, texts: list[str]) -> l
     if not texts:
         return []
     texts, was_training = as_texts(texts), model.training
-    parts = list(Predictor(model, tokenizer).verdicts(texts, model.config.task_id()))
+    parts = list(Predictor(model, tokenizer).batch_predictions(texts, model.config.task_id()))
     model.train(was_training)
     rows = [row for part in parts for row in zip(part.answers(), part.probabilities.tolist(), strict=True)]
     examples = []

@@ -125,9 +125,11 @@ def hypernyms(
 
     flags = {"preset": preset, "encoder": encoder, "seed": seed, "term_encoder": "text" if terms else None}
     settings = _settings(OrderHypernymsConfig, config, assignments, **flags)
-    edges, checks = read_edges(data), read_edges(validation) if validation else None
+    edges, validation_rows = read_edges(data), read_edges(validation) if validation else None
     texts = read_term_texts(terms, term_column, text_column or ["text"]) if terms else None
-    _train(lambda checkpoints: fit_hypernyms(edges, settings, checks, texts, checkpoints), out, resume, overwrite)
+    _train(
+        lambda checkpoints: fit_hypernyms(edges, settings, validation_rows, texts, checkpoints), out, resume, overwrite
+    )
 
 
 @app.command()
@@ -147,8 +149,8 @@ def entailment(
     from hf_labelemb.training.order import fit_entailment
 
     settings = _settings(OrderEntailmentConfig, config, assignments, preset=preset, encoder=encoder, seed=seed)
-    pairs, checks = read_text_pairs(data), read_text_pairs(validation) if validation else None
-    _train(lambda checkpoints: fit_entailment(pairs, settings, checks, checkpoints), out, resume, overwrite)
+    pairs, validation_rows = read_text_pairs(data), read_text_pairs(validation) if validation else None
+    _train(lambda checkpoints: fit_entailment(pairs, settings, validation_rows, checkpoints), out, resume, overwrite)
 
 
 @app.command()
@@ -173,8 +175,8 @@ def retrieval(
     flags = {"preset": preset, "encoder": encoder, "seed": seed, "image_encoder": image_encoder}
     settings = _settings(OrderRetrievalConfig, config, assignments, **flags)
     images = read_captions(data, features=features)
-    checks = read_captions(validation, features=validation_features) if validation else None
-    _train(lambda checkpoints: fit_retrieval(images, settings, checks, checkpoints), out, resume, overwrite)
+    validation_rows = read_captions(validation, features=validation_features) if validation else None
+    _train(lambda checkpoints: fit_retrieval(images, settings, validation_rows, checkpoints), out, resume, overwrite)
 
 
 @app.command()

@@ -54,11 +54,11 @@ def _answers(predictor: Predictor, texts: list[str], prefixes: dict[int, str]) -
         predictions, scores, abstained = [], [np.empty(0, np.float32)], [np.empty(0, bool)]
         task, paths = predictor.model.config.label_set.tasks[task_id], list[str]()
         has_paths = task.parents and not task.multi_label
-        for verdicts in predictor.verdicts(texts, task_id):
-            paths += map(written_path, verdicts.paths() if has_paths else ())
-            predictions += verdicts.predictions()
-            scores.append(verdicts.best[0].round(decimals=4).cpu().numpy())
-            abstained.append(verdicts.abstained.cpu().numpy())
+        for batch in predictor.batch_predictions(texts, task_id):
+            paths += map(written_path, batch.paths() if has_paths else ())
+            predictions += batch.predictions()
+            scores.append(batch.best[0].round(decimals=4).cpu().numpy())
+            abstained.append(batch.abstained.cpu().numpy())
         added[f"{prefix}prediction"] = predictions
         added[f"{prefix}score"], added[f"{prefix}abstained"] = np.concatenate(scores), np.concatenate(abstained)
         if has_paths:  # a parent's name is text even where the labels are numbers

@@ -90,5 +90,5 @@ class TokenDataset(Dataset):
         if not task.multi_label:
             return self.gold.ids
         mask = torch.zeros(len(self), len(task.labels), dtype=torch.bool)
-        mask[self.gold.owners, self.gold.ids] = True
+        mask[self.gold.segment_ids, self.gold.ids] = True
         return mask

@@ -5,20 +5,22 @@ from collections import Counter
 import numpy as np
 
 from hf_labelemb.evaluation.scores import f1_of
-from hf_labelemb.models.decisions import Verdicts
+from hf_labelemb.models.decisions import BatchPredictions
 
 
-def hierarchical_scores(gold: np.ndarray, verdicts: Verdicts) -> dict[str, float]:
+def hierarchical_scores(gold: np.ndarray, predictions: BatchPredictions) -> dict[str, float]:
     """Micro precision, recall and F1 over labels together with all their ancestors, and accuracy at the top level.
 
     `gold` holds label positions [N], or for tags a mask [N, K]. An answer that falls back to a parent counts as such.
     """
-    task = verdicts.task
+    task = predictions.task
     rows: Counter[tuple[tuple, tuple]]  # of true nodes and predicted ones
-    if verdicts.tags is None:
-        rows = Counter(((one,), (other,)) for one, other in zip(gold.tolist(), verdicts.best[1].tolist(), strict=True))
+    if predictions.tags is None:
+        rows = Counter(
+            ((one,), (other,)) for one, other in zip(gold.tolist(), predictions.best[1].tolist(), strict=True)
+        )
     else:
-        masks = zip(gold, verdicts.tags.cpu().numpy(), strict=True)
+        masks = zip(gold, predictions.tags.cpu().numpy(), strict=True)
         rows = Counter((tuple(np.flatnonzero(one)), tuple(np.flatnonzero(other))) for one, other in masks)
     hits = predicted = actual = same_top = 0
     for sides, count in rows.items():

@@ -41,12 +41,12 @@ def pair_scores(said_true: Tensor, labels: Tensor) -> dict[str, Any]:
     }
 
 
-def retrieval_scores(energies: Tensor, owners: Tensor) -> dict[str, Any]:
+def retrieval_scores(energies: Tensor, image_ids: Tensor) -> dict[str, Any]:
     """From `energies` [I, C] and each caption's image: `caption_*` rank captions for an image, `image_*` the reverse.
 
     An image's rank is that of its best caption. A tie counts against the model, or a collapsed one would be perfect.
     """
-    own = torch.arange(len(energies))[:, None] == owners
+    own = torch.arange(len(energies))[:, None] == image_ids
     true = energies.masked_fill(~own, torch.inf)
     scores: dict[str, Any] = {}
     for sought, axis in (("caption", 1), ("image", 0)):
@@ -54,7 +54,7 @@ def retrieval_scores(energies: Tensor, owners: Tensor) -> dict[str, Any]:
         scores |= {f"{sought}_recall_at_{k}": (ranks <= k).double().mean().item() for k in RECALL_AT}
         scores[f"{sought}_median_rank"] = ranks.quantile(0.5).item()
     recalls = [value for name, value in scores.items() if "recall" in name]
-    return scores | {"mean_recall": sum(recalls) / len(recalls), "images": len(energies), "captions": len(owners)}
+    return scores | {"mean_recall": sum(recalls) / len(recalls), "images": len(energies), "captions": len(image_ids)}
 
 
 @torch.no_grad()
@@ -62,6 +62,6 @@ def validation_scores(model: OrderPairsModel | OrderEmbeddingForRetrieval, datas
     """The scores that choose a checkpoint. Pairs are judged at the threshold that suits them best."""
     if isinstance(dataset, CaptionDataset):
         images = model.embed_images(dataset.features.to(model.device))
-        return retrieval_scores(model.energies(images, points_of(model, dataset.texts)).cpu(), dataset.owners)
+        return retrieval_scores(model.energies(images, points_of(model, dataset.texts)).cpu(), dataset.image_ids)
     energies = pair_energies(model, dataset)
     return pair_scores(energies < best_threshold(energies, dataset.labels), dataset.labels)

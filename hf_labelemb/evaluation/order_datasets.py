@@ -34,23 +34,23 @@ class PairDataset(Dataset):
 
 @dataclass(frozen=True)
 class CaptionDataset(Dataset):
-    """One item for each caption. `owners` [C] is its image's row in `features` [I, F]."""
+    """One item for each caption. `image_ids` [C] is its image's row in `features` [I, F]."""
 
     texts: Packed
-    owners: Tensor
+    image_ids: Tensor
     features: Tensor
 
     def __len__(self) -> int:
-        return len(self.owners)
+        return len(self.image_ids)
 
     def __getitems__(self, items: Sequence[int]) -> dict[str, Tensor]:
         rows = torch.as_tensor(items)
-        texts, (images, labels) = self.texts.take(rows), self.owners[rows].unique(return_inverse=True)
+        texts, (images, labels) = self.texts.take(rows), self.image_ids[rows].unique(return_inverse=True)
         features = self.features[images]
         return {"input_ids": texts.ids, "lengths": texts.lengths, "image_features": features, "labels": labels}
 
     def of_images(self, images: Tensor) -> "CaptionDataset":
         """`images` must be in ascending order."""
-        rows = torch.isin(self.owners, images).nonzero()[:, 0]
-        owners = torch.searchsorted(images, self.owners[rows])
-        return CaptionDataset(self.texts.take(rows), owners, self.features[images])
+        rows = torch.isin(self.image_ids, images).nonzero()[:, 0]
+        image_ids = torch.searchsorted(images, self.image_ids[rows])
+        return CaptionDataset(self.texts.take(rows), image_ids, self.features[images])

@@ -9,7 +9,7 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from hf_labelemb.data.examples import Examples
-from hf_labelemb.evaluation.assess import Outcome
+from hf_labelemb.evaluation.assess import TaskEvaluation
 from hf_labelemb.evaluation.report_map import map_of
 from hf_labelemb.evaluation.scores import headline, reliability
 from hf_labelemb.models.base import LabelEmbeddingModel
@@ -43,19 +43,19 @@ class Row:
 class Findings:
     """What the rows of one task show. Labels are masks [rows, labels], so that tags take the same path."""
 
-    def __init__(self, outcome: Outcome, examples: Examples) -> None:
-        self.outcome, self.examples, self.names = outcome, examples, outcome.task.names
-        self.probabilities = outcome.verdicts.probabilities.cpu().numpy()
-        if outcome.verdicts.tags is None:
+    def __init__(self, evaluation: TaskEvaluation, examples: Examples) -> None:
+        self.evaluation, self.examples, self.names = evaluation, examples, evaluation.task.names
+        self.probabilities = evaluation.predictions.probabilities.cpu().numpy()
+        if evaluation.predictions.tags is None:
             positions = np.arange(len(self.names))
-            self.gold = outcome.targets.numpy()[:, None] == positions
+            self.gold = evaluation.targets.numpy()[:, None] == positions
             self.chosen = self.probabilities.argmax(1)[:, None] == positions
-            self.answered = self.chosen & ~outcome.verdicts.abstained.cpu().numpy()[:, None]
+            self.answered = self.chosen & ~evaluation.predictions.abstained.cpu().numpy()[:, None]
             self.claims, self.correct = self.probabilities[self.chosen], self.gold[self.chosen]
             against = self.probabilities * ~self.gold * self.chosen
         else:
-            self.gold = outcome.targets.numpy().astype(bool)
-            self.chosen = self.answered = outcome.verdicts.tags.cpu().numpy()
+            self.gold = evaluation.targets.numpy().astype(bool)
+            self.chosen = self.answered = evaluation.predictions.tags.cpu().numpy()
             self.claims, self.correct = self.probabilities.ravel(), self.gold.ravel()
             # Missing a tag says little where the model seldom finds that tag at all.
             recall = (self.gold & self.chosen).sum(0) / np.maximum(self.gold.sum(0), 1)
@@ -66,7 +66,7 @@ class Findings:
         self.wrong = wrong[np.argsort(-self.disagreement[wrong], kind="stable")]  # the surest first
 
     def row(self, position: int) -> Row:
-        source = int(self.outcome.rows[position])
+        source = int(self.evaluation.rows[position])
         given, predicted = ([self.names[at] for at in np.flatnonzero(of[position])] for of in (self.gold, self.chosen))
         text, place = self.examples.texts[source], self.examples.where(source)
         return Row(text, place, given, predicted, float(self.disagreement[position]))
@@ -102,7 +102,7 @@ class Findings:
         order = np.argsort(-self.claims, kind="stable")
         claims, hits, taken = self.claims[order], self.correct[order].cumsum(), np.arange(1, len(order) + 1)
         answers, right = self.answered.sum(), (self.answered & self.gold).sum()
-        if self.outcome.task.multi_label:
+        if self.evaluation.task.multi_label:
             coverage, own_coverage = hits / max(hits[-1], 1), right / max(hits[-1], 1)
         else:
             coverage, own_coverage = taken / len(order), answers / len(order)
@@ -125,22 +125,22 @@ def report_page(
     model: LabelEmbeddingModel,
     examples: Examples,
     scores: dict[str, Any],
-    found: dict[int, Outcome],
+    found: dict[int, TaskEvaluation],
     title: str,
     source: str,
 ) -> str:
-    """The page for the `scores` and outcomes that `assess` gave for `examples`."""
+    """The page for the `scores` and evaluations that `assess` gave for `examples`."""
     tasks = []
-    for task_id, outcome in found.items():
-        findings, vectors = Findings(outcome, examples), model.label_vectors
+    for task_id, evaluation in found.items():
+        findings, vectors = Findings(evaluation, examples), model.label_vectors
         anchors = (vectors if model.matches_by_cosine else model.label_centroids)[model.config.label_set.rows(task_id)]
-        texts, labels = (each.float().numpy(force=True) for each in (outcome.scores.embeddings, anchors))
+        texts, labels = (each.float().numpy(force=True) for each in (evaluation.scores.embeddings, anchors))
         tasks.append(
             {
-                "task": outcome.task,
-                "metrics": scores["tasks"][outcome.task.name],
+                "task": evaluation.task,
+                "metrics": scores["tasks"][evaluation.task.name],
                 "findings": findings,
-                "map": map_of(texts, labels, findings.gold, outcome.task.names),
+                "map": map_of(texts, labels, findings.gold, evaluation.task.names),
             }
         )
     return _templates.get_template("report.html.jinja").render(

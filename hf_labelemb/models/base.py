@@ -11,11 +11,11 @@ from transformers import PreTrainedModel
 from transformers.utils import ModelOutput
 
 from .configuration import EncoderConfig, LabelEmbeddingConfig
-from .decisions import Verdicts, decide
-from .derived import Derived, is_predicting
+from .decisions import BatchPredictions, decide
 from .encoders import Encoder, TokenTable, build_encoder
 from .errors import InputError
 from .packed import Packed
+from .weight_cache import WeightCache, is_predicting
 
 NOT_LABELLED = -100
 # Tokens x labels in one batch, by `scores_each_token`. Bounds memory, and keeps the work in the processor's cache.
@@ -90,7 +90,7 @@ class LabelEmbeddingModel(ZooModel):
     def __init__(self, config: LabelEmbeddingConfig, encoder: Encoder | None = None) -> None:
         super().__init__(config)
         self.encoder = build_encoder(config) if encoder is None else encoder
-        self.derived = Derived()
+        self.weight_cache = WeightCache()
         count = len(config.label_set.keys)
         width = self.build(count)
         self.label_vectors = nn.Parameter(torch.empty(count, width))
@@ -156,7 +156,9 @@ class LabelEmbeddingModel(ZooModel):
         # The scale would magnify bf16 rounding.
         with torch.autocast(device, enabled=False) if torch.is_autocast_enabled(device) else nullcontext():
             vectors = (
-                self.derived.of((self.label_vectors,), scaled, (task_id, scale)) if is_predicting(self) else scaled()
+                self.weight_cache.of((self.label_vectors,), scaled, (task_id, scale))
+                if is_predicting(self)
+                else scaled()
             )
             return F.linear(F.normalize(embeddings.to(vectors.dtype), dim=1), vectors, self.label_bias[rows])
 
@@ -166,7 +168,7 @@ class LabelEmbeddingModel(ZooModel):
         shortest = min(self.config.shortest_window or longest, longest)
         return tokens.windows((longest**2 // tokens.lengths.clamp(min=longest)).clamp(min=shortest))
 
-    def read(self, tokens: Packed, task_id: int) -> Scores:
+    def score_texts(self, tokens: Packed, task_id: int) -> Scores:
         """Score any number of texts of any length. A label gets its best score over a text's windows."""
         if not torch.jit.is_tracing() and int(tokens.lengths.max()) <= self.config.window:
             scores = self._score_in_batches(tokens, task_id)
@@ -193,12 +195,12 @@ class LabelEmbeddingModel(ZooModel):
     def unreadable(self, tokens: Packed) -> Tensor:
         """Which texts are empty, or consist mostly of tokens outside the vocabulary, [B]."""
         unknown = -1 if self.config.unk_token_id is None else self.config.unk_token_id
-        owners = torch.searchsorted(tokens.ends, (tokens.ids == unknown).nonzero()[:, 0], right=True)
-        return (2 * torch.bincount(owners, minlength=tokens.count) > tokens.lengths) | (tokens.lengths == 0)
+        segment_ids = torch.searchsorted(tokens.ends, (tokens.ids == unknown).nonzero()[:, 0], right=True)
+        return (2 * torch.bincount(segment_ids, minlength=tokens.count) > tokens.lengths) | (tokens.lengths == 0)
 
-    def decide(self, tokens: Packed, task_id: int, scores: Scores | None = None) -> Verdicts:
+    def decide(self, tokens: Packed, task_id: int, scores: Scores | None = None) -> BatchPredictions:
         """Apply the task's thresholds and abstention to texts, reading them unless their `scores` are given."""
-        scores, task = scores or self.read(tokens, task_id), self.config.label_set.tasks[task_id]
+        scores, task = scores or self.score_texts(tokens, task_id), self.config.label_set.tasks[task_id]
         decision = self.config.decision(task_id)
         return decide(task, decision, scores.logits, scores.embeddings, self.anchors(task_id), self.unreadable(tokens))
 
@@ -229,7 +231,7 @@ class LabelEmbeddingModel(ZooModel):
         """
         tokens = Packed.from_padded(input_ids, attention_mask) if lengths is None else Packed(input_ids, lengths)
         task_id = self.config.task_id() if task_ids is None else _only_task(task_ids)
-        scores = self.read(tokens, task_id)
+        scores = self.score_texts(tokens, task_id)
         attentions = None
         if output_attentions:
             attention = self.score(self.windows(tokens)[0], task_id).attention
@@ -252,11 +254,11 @@ class LabelEmbeddingModel(ZooModel):
             known = weights * (targets.float() != NOT_LABELLED)
             total = F.binary_cross_entropy_with_logits(logits.float(), targets.float(), known, reduction="sum")
         else:
-            smoothing, logits = self.config.label_smoothing, logits.float() - self._handicaps(task_id)
+            smoothing, logits = self.config.label_smoothing, logits.float() - self._logit_adjustment(task_id)
             total = F.cross_entropy(logits, targets.long(), weights, reduction="sum", label_smoothing=smoothing)
         return total / len(logits)
 
-    def _handicaps(self, task_id: int) -> Tensor | float:
+    def _logit_adjustment(self, task_id: int) -> Tensor | float:
         """A label with few rows must win by a margin in training, or it would be memorised and never predicted."""
         if not (self.training and self.config.rare_label_rows):
             return 0.0

@@ -13,7 +13,7 @@ from .hierarchy import surest_nodes
 from .label_set import Task
 
 DEFAULT_THRESHOLD = 0.5
-UNFITTED_MIN_FIT = 0.1  # for labels that have no validation rows
+UNFITTED_ABSTAIN_THRESHOLD = 0.1  # for labels that have no validation rows
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Decision:
     temperature: float = 1.0
     thresholds: dict[str, float] = field(default_factory=dict)  # by tag: the probability from which it applies
     min_tags: int = 0
-    min_fit: float = -2.0  # abstain below this likeness to the best label
+    min_fit: float = -2.0  # the abstain threshold on `in_scope_score`, under the name it is saved by
     own_min_fits: dict[str, float] = field(default_factory=dict)  # by label, for those added after training
     min_score: float = 0.0  # abstain below this probability
     parent_fallback: float = 0.0  # answer with the parent below this probability
@@ -32,8 +32,8 @@ class Decision:
     def threshold_of(self, tag: str) -> float:
         return self.thresholds.get(tag, DEFAULT_THRESHOLD)
 
-    def min_fit_of(self, best: Tensor, task: Task) -> Tensor:
-        """The `min_fit` of each of the labels at the positions `best`."""
+    def abstain_threshold_of(self, best: Tensor, task: Task) -> Tensor:
+        """The abstain threshold of each of the labels at the positions `best`."""
         limits = torch.full((len(task.labels),), self.min_fit)
         for name, limit in self.own_min_fits.items():
             limits[task.positions[name]] = limit
@@ -76,7 +76,7 @@ class PathAnswer(Answer):
 
 
 @dataclass(frozen=True)
-class Verdicts:
+class BatchPredictions:
     """The answers for a batch, as tensors."""
 
     task: Task
@@ -127,7 +127,7 @@ def probabilities_of(logits: Tensor, task: Task) -> Tensor:
     return logits.float().sigmoid() if task.multi_label else logits.float().softmax(-1)
 
 
-def fit_of(scores: Tensor, best: Tensor, embeddings: Tensor, anchors: Tensor) -> Tensor:
+def in_scope_score(scores: Tensor, best: Tensor, embeddings: Tensor, anchors: Tensor) -> Tensor:
     """How well each text fits its `best` label, [B]: its cosine to that label's anchor, tempered by its score."""
     texts, own_anchors = embeddings.float(), F.normalize(anchors.float()).index_select(0, best)
     cosines = torch.einsum("bd,bd->b", texts, own_anchors) / texts.norm(dim=1).clamp(min=1e-12)
@@ -136,14 +136,14 @@ def fit_of(scores: Tensor, best: Tensor, embeddings: Tensor, anchors: Tensor) ->
 
 def decide(
     task: Task, decision: Decision, logits: Tensor, embeddings: Tensor, anchors: Tensor, unreadable: Tensor
-) -> Verdicts:
+) -> BatchPredictions:
     probabilities = probabilities_of(logits, task)
     if task.multi_label:
         tags = decision.tags(probabilities, task) & ~unreadable[:, None]
-        return Verdicts(task, probabilities, tags, ~tags.any(1))
+        return BatchPredictions(task, probabilities, tags, ~tags.any(1))
     falls_back = decision.parent_fallback and task.parents
     fallback = surest_nodes(probabilities, task, decision.parent_fallback) if falls_back else None
     scores, best = probabilities.max(1)
     unsure = (fallback[0] if fallback else scores) < decision.min_score
-    unlike = fit_of(scores, best, embeddings, anchors) < decision.min_fit_of(best, task)
-    return Verdicts(task, probabilities, None, unsure | unlike | unreadable, fallback)
+    unlike = in_scope_score(scores, best, embeddings, anchors) < decision.abstain_threshold_of(best, task)
+    return BatchPredictions(task, probabilities, None, unsure | unlike | unreadable, fallback)

@@ -8,9 +8,9 @@ from torch.nn import functional as F
 from transformers import AutoModel, PreTrainedModel
 
 from .configuration import EncoderConfig
-from .derived import Derived, is_predicting
 from .packed import Packed
 from .states import Rows, TokenStates
+from .weight_cache import WeightCache, is_predicting
 
 _BIGRAM_MULTIPLIER = 1_000_003  # a prime above any vocabulary size; part of the saved format
 _FEW_TOKENS = 128
@@ -54,11 +54,11 @@ class SpelledTable(TokenTable):
         super().__init__(count, size)
         self.parts = TokenTable(buckets + 1, size)
         self.register_buffer("parts_of", torch.zeros(count, SPELLING_PARTS, dtype=torch.int32))  # 0 is no part
-        self.derived = Derived()
+        self.weight_cache = WeightCache()
 
     def whole(self) -> Tensor:
         sources = self.weight, self.parts.weight, self.parts_of
-        return self.derived.of(sources, lambda: self(torch.arange(self.num_embeddings, device=self.weight.device)))
+        return self.weight_cache.of(sources, lambda: self(torch.arange(self.num_embeddings, device=self.weight.device)))
 
     def forward(self, input: Tensor) -> Tensor:
         parts = self.parts_of.index_select(0, input).long()
@@ -83,13 +83,13 @@ class Recurrent(nn.Module):
         states = tokens.unpad(self.onward(tokens.pad(vectors))[0])
         if self.backward is None:
             return states
-        mirror = tokens.ends[tokens.owners] - 1 - tokens.positions
+        mirror = tokens.ends[tokens.segment_ids] - 1 - tokens.positions
         return torch.cat([states, tokens.unpad(self.backward(tokens.pad(vectors[mirror]))[0])[mirror]], dim=1)
 
     def final(self, states: Tensor, tokens: Packed) -> Tensor:
         """The state in which each direction ends, [B, width]; zeros for an empty text."""
         size = self.onward.hidden_size
-        is_last = tokens.positions == tokens.lengths[tokens.owners] - 1
+        is_last = tokens.positions == tokens.lengths[tokens.segment_ids] - 1
         ends = [states[:, :size] * is_last[:, None], states[:, size:] * (tokens.positions == 0)[:, None]]
         return tokens.sum(torch.cat(ends, dim=1))
 
@@ -186,7 +186,7 @@ class TransformerEncoder(Encoder):
         """The texts between their markers, and a mask [T] of the tokens that were there before."""
         added = len(self.opening) + len(self.closing)
         marked = Packed(tokens.ids.new_zeros(tokens.ids.shape[0] + added * tokens.count), tokens.lengths + added)
-        places = marked.starts[tokens.owners] + len(self.opening) + tokens.positions
+        places = marked.starts[tokens.segment_ids] + len(self.opening) + tokens.positions
         marked.ids[places] = tokens.ids
         for offset, marker in enumerate(self.opening):
             marked.ids[marked.starts + offset] = marker

@@ -60,7 +60,7 @@ def _words(text: str, offsets: list[tuple[int, int]]) -> tuple[list[tuple[int, i
     """The span of each word, and the word that each token belongs to."""
     word_at = {place: match.span() for match in _WORD.finditer(text) for place in range(*match.span())}
     spans: list[tuple[int, int]] = []
-    owners = []
+    word_ids = []
     for start, end in offsets:
         start = end - len(text[start:end].lstrip())  # some tokenizers count the space before a word
         start, end = word_at.get(start, (start, end))[0], word_at.get(end - 1, (start, end))[1]
@@ -68,25 +68,25 @@ def _words(text: str, offsets: list[tuple[int, int]]) -> tuple[list[tuple[int, i
             spans[-1] = (spans[-1][0], max(end, spans[-1][1]))
         else:
             spans.append((start, end))
-        owners.append(len(spans) - 1)
-    return spans, owners
+        word_ids.append(len(spans) - 1)
+    return spans, word_ids
 
 
 def _log_odds(model: LabelEmbeddingModel, tokens: Packed, task_id: int, position: int) -> Tensor:
-    logits = model.read(tokens, task_id).logits.float()
+    logits = model.score_texts(tokens, task_id).logits.float()
     if model.config.label_set.tasks[task_id].multi_label:
         return logits[:, position]
     others = torch.arange(logits.shape[1], device=logits.device) != position
     return logits[:, position] - logits[:, others].logsumexp(1)
 
 
-def _weigh_words(model: LabelEmbeddingModel, tokens: Packed, owners: Tensor, task_id: int, position: int) -> Tensor:
+def _weigh_words(model: LabelEmbeddingModel, tokens: Packed, word_ids: Tensor, task_id: int, position: int) -> Tensor:
     """Only the window that gives the label its score is searched; words elsewhere weigh nothing."""
     windows = model.windows(tokens)[0]
-    best = int(model.read(windows, task_id).logits[:, position].argmax())
-    window, inside = windows.part(best, best + 1), owners[windows.owners == best]
+    best = int(model.score_texts(windows, task_id).logits[:, position].argmax())
+    window, inside = windows.part(best, best + 1), word_ids[windows.segment_ids == best]
     whole = _log_odds(model, window, task_id, position)
-    weights = torch.zeros(int(owners[-1]) + 1, device=owners.device)
+    weights = torch.zeros(int(word_ids[-1]) + 1, device=word_ids.device)
     for words in inside.unique().split(max(1, _VARIANT_TOKENS // len(inside))):
         variants = Packed.from_padded(window.ids.expand(len(words), -1), inside != words[:, None])
         weights[words] = whole - _log_odds(model, variants, task_id, position)
@@ -112,7 +112,7 @@ def explain(model: LabelEmbeddingModel, tokenizer: Any, text: str, label: Any, t
     # An answer that fell back to a parent rests on the best label below that parent.
     if label is not None and str(label) not in set(task.path(task.names[position])) - task.positions.keys():
         position = task.position(label)
-    words, owners = _words(text, encoding["offset_mapping"])
-    weights = _weigh_words(model, tokens, ids.new_tensor(owners), task_id, position).tolist() if words else []
+    words, word_ids = _words(text, encoding["offset_mapping"])
+    weights = _weigh_words(model, tokens, ids.new_tensor(word_ids), task_id, position).tolist() if words else []
     spans = [Span(start, end, weight) for (start, end), weight in zip(words, weights, strict=True) if end > start]
     return Explanation(text, task.values[position], float(probabilities[position]), spans, _by_sentence(text, spans))

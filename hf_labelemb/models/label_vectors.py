@@ -26,4 +26,4 @@ def meaning_vectors(model: LabelEmbeddingModel, tokenizer: Any, meanings: list[s
     """Unit vectors among the text embeddings, [len(meanings), width]."""
     frames = _FRAMES if model.config.encoder_type == "transformer" else _FRAMES[:1]
     framed = [tokens_of(tokenizer, [frame.format(meaning) for meaning in meanings], model) for frame in frames]
-    return F.normalize(torch.stack([F.normalize(model.read(tokens, 0).embeddings) for tokens in framed]).sum(0))
+    return F.normalize(torch.stack([F.normalize(model.score_texts(tokens, 0).embeddings) for tokens in framed]).sum(0))

@@ -52,9 +52,9 @@ class ExamForSequenceClassification(LabelEmbeddingModel):
         states, rows = self.encoder(tokens), self.config.label_set.rows(task_id)
         labels, bias, vectors = self.label_vectors[rows], self.label_bias[rows], states.dense()
         if not self.config.interaction:
-            owners = states.tokens.owners[:, None].expand_as(vectors)
+            segment_ids = states.tokens.segment_ids[:, None].expand_as(vectors)
             pooled = vectors.new_zeros(tokens.count, vectors.shape[1])
-            pooled = pooled.scatter_reduce(0, owners, vectors, "amax", include_self=False)
+            pooled = pooled.scatter_reduce(0, segment_ids, vectors, "amax", include_self=False)
             return Scores(F.linear(pooled, labels, bias), pooled)
         interaction = states.tokens.pad(F.linear(vectors, labels)).transpose(1, 2)
         # Positions past the batch's longest text hold zeros, so their part of W₁ can be left out.

@@ -29,9 +29,9 @@ from torch.nn import functional as F
 
 from .base import LabelEmbeddingModel, Scores
 from .configuration import LabelEmbeddingConfig, setting
-from .derived import is_predicting
 from .packed import Packed
 from .states import TokenStates
+from .weight_cache import is_predicting
 
 _ANCHORED_LABELS = 256
 _MAX_CELLS = 2**23  # of G at once
@@ -120,7 +120,7 @@ class LeamForSequenceClassification(LabelEmbeddingModel):
         words, index, narrow = states.words.table, states.words.index, self.config.best_label_first
         if states.words.is_whole and narrow:
             sources = words, self.label_vectors, self.label_attention_bias
-            compatibility = self.derived.of(sources, partial(self._compatibility, words, rows), ("G", rows.start))
+            compatibility = self.weight_cache.of(sources, partial(self._compatibility, words, rows), ("G", rows.start))
         else:
             used = states.words.without_idle_rows()
             compatibility, index = self._compatibility(used.table, rows), used.index
@@ -131,7 +131,7 @@ class LeamForSequenceClassification(LabelEmbeddingModel):
     def _attend(self, states: TokenStates, rows: slice) -> Tensor:
         tokens, scores = states.tokens, self._phrase_scores(states, rows)
         if self.config.scale_by_length:
-            scores = scores * (tokens.lengths / _USUAL_LENGTH).sqrt().index_select(0, tokens.owners)
+            scores = scores * (tokens.lengths / _USUAL_LENGTH).sqrt().index_select(0, tokens.segment_ids)
         if self.config.position_bias:
             # The extra half keeps the rounding of a logarithm away from whole numbers.
             ranges = (tokens.places + 1.5).log2().long()

@@ -109,7 +109,7 @@ class MtHiaForSequenceClassification(LabelEmbeddingModel):
         opens = F.pad(is_end, (1, 0))[:-1] & ~is_end & (tokens.positions > 0)
         counts = tokens.sum(opens.long()) + 1
         total: Any = counts.sum()
-        lengths = torch.bincount(opens.cumsum(0) + tokens.owners, minlength=total)
+        lengths = torch.bincount(opens.cumsum(0) + tokens.segment_ids, minlength=total)
         sentences, sources = Packed(tokens.ids, lengths).windows(self.config.max_sentence_tokens)
         return sentences, Packed(sources, torch.bincount(torch.repeat_interleave(counts)[sources]))
 
@@ -121,4 +121,4 @@ class MtHiaForSequenceClassification(LabelEmbeddingModel):
         vectors, word_attention = word_level(states.of_text(states.dense()), sentences, shared_words)
         pooled, sentence_attention = sentence_level(vectors, texts, shared_sentences)
         logits = F.linear(self.dropout(pooled), self.label_vectors[rows], self.label_bias[rows])
-        return Scores(logits, pooled, word_attention * sentence_attention[sentences.owners])
+        return Scores(logits, pooled, word_attention * sentence_attention[sentences.segment_ids])

@@ -62,22 +62,22 @@ class OrderPointsModel(ZooModel):
         """The point of each text, [B, width]. A long text is read in windows."""
         if int(texts.lengths.max()) <= self.config.window:
             return self.as_points(self._pool(texts))
-        windows, owners = texts.windows(self.config.window)
-        return self.as_points(self._reduce(self._pool(windows), owners, len(texts)))
+        windows, segment_ids = texts.windows(self.config.window)
+        return self.as_points(self._reduce(self._pool(windows), segment_ids, len(texts)))
 
     def _pool(self, texts: Packed) -> Tensor:
         states = self.encoder(texts)
         if self.config.pooling == "max":
             vectors = self.projection(states.dense()).float()
-            return self._reduce(vectors.relu(), states.tokens.owners, len(texts))
+            return self._reduce(vectors.relu(), states.tokens.segment_ids, len(texts))
         if self.config.pooling == "last":
             return self.projection(self.encoder.recurrent.final(states.dense(), texts))
         return self.projection(states.mean())
 
-    def _reduce(self, vectors: Tensor, owners: Tensor, count: int) -> Tensor:
+    def _reduce(self, vectors: Tensor, segment_ids: Tensor, count: int) -> Tensor:
         kind = "amax" if self.config.pooling == "max" else "mean"
         empty = vectors.new_zeros(count, vectors.shape[1])
-        return empty.scatter_reduce(0, owners[:, None].expand_as(vectors), vectors, kind, include_self=False)
+        return empty.scatter_reduce(0, segment_ids[:, None].expand_as(vectors), vectors, kind, include_self=False)
 
     def energy(self, specific: Tensor, general: Tensor) -> Tensor:
         """Of points [P, width] taken row by row, [P]."""

@@ -42,14 +42,14 @@ class Packed:
         return self.ends - self.lengths
 
     @cached_property
-    def owners(self) -> Tensor:
+    def segment_ids(self) -> Tensor:
         """The text that each token belongs to, [T]."""
         return torch.repeat_interleave(self.lengths, output_size=self.ids.shape[0])
 
     @cached_property
     def positions(self) -> Tensor:
         """Each token's place in its text, [T]."""
-        return torch.arange(self.ids.shape[0], device=self.ids.device) - self.starts.index_select(0, self.owners)
+        return torch.arange(self.ids.shape[0], device=self.ids.device) - self.starts.index_select(0, self.segment_ids)
 
     @cached_property
     def places(self) -> Tensor:
@@ -65,25 +65,25 @@ class Packed:
     def pad(self, values: Tensor, fill: float = 0) -> Tensor:
         """Per-token values [T, ...] as [B, L, ...]."""
         padded = values.new_full((*self.mask.shape, *values.shape[1:]), fill)
-        return padded.index_put((self.owners, self.positions), values)
+        return padded.index_put((self.segment_ids, self.positions), values)
 
     def unpad(self, padded: Tensor) -> Tensor:
         """[B, L, ...] as [T, ...]."""
-        return padded.flatten(0, 1).index_select(0, self.owners * padded.shape[1] + self.positions)
+        return padded.flatten(0, 1).index_select(0, self.segment_ids * padded.shape[1] + self.positions)
 
     def sum(self, values: Tensor) -> Tensor:
         """Per-token values [T, ...] added up within each text, [B, ...]."""
-        return values.new_zeros(self.count, *values.shape[1:]).index_add(0, self.owners, values)
+        return values.new_zeros(self.count, *values.shape[1:]).index_add(0, self.segment_ids, values)
 
     def softmax(self, scores: Tensor) -> Tensor:
         """Softmax of [T] within each text."""
         # The clamp keeps exp finite, and is much cheaper than finding each text's maximum.
         weights = scores.float().clamp(-60, 60).exp()
-        return weights / self.sum(weights).index_select(0, self.owners)
+        return weights / self.sum(weights).index_select(0, self.segment_ids)
 
     def neighbours(self, values: Tensor, radius: int, fill: int) -> Tensor:
         """For each token, the values [T] from `radius` before it to `radius` after, with `fill` beyond its text."""
-        places = torch.arange(values.shape[0], device=values.device).add_(self.owners, alpha=radius)
+        places = torch.arange(values.shape[0], device=values.device).add_(self.segment_ids, alpha=radius)
         spaced = values.new_full((values.shape[0] + radius * (self.count + 1) + 1,), fill)
         spaced.scatter_(0, places + radius, values)
         return torch.stack([spaced[shift:].index_select(0, places) for shift in range(2 * radius + 1)], dim=1)

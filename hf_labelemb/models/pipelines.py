@@ -43,12 +43,12 @@ class LabelEmbeddingPipeline(_TextPipeline):
 
     def _forward(self, inputs: dict[str, Any], task: str | None = None, scores: bool = False) -> dict[str, Any]:
         tokens = Packed.from_padded(inputs["input_ids"], inputs["attention_mask"])
-        verdicts = self.model.decide(tokens, self.model.config.task_id(task))
-        answers = [dict(vars(answer)) for answer in verdicts.answers()]
+        predictions = self.model.decide(tokens, self.model.config.task_id(task))
+        answers = [dict(vars(answer)) for answer in predictions.answers()]
         if scores:
-            rows, orders = (part.tolist() for part in verdicts.probabilities.sort(descending=True, stable=True))
+            rows, orders = (part.tolist() for part in predictions.probabilities.sort(descending=True, stable=True))
             for answer, row, order in zip(answers, rows, orders, strict=True):
-                answer["scores"] = dict(zip(map(verdicts.task.values.__getitem__, order), row, strict=True))
+                answer["scores"] = dict(zip(map(predictions.task.values.__getitem__, order), row, strict=True))
         texts = [inputs["text"]] if isinstance(inputs["text"], str) else inputs["text"]
         return {"results": [[answer, text] for answer, text in zip(answers, texts, strict=True)]}
 
@@ -84,7 +84,7 @@ class LabelEmbeddingZeroShotPipeline(_TextPipeline):
 
     def _forward(self, inputs: dict[str, Any]) -> dict[str, Any]:
         tokens = Packed.from_padded(inputs["input_ids"], inputs["attention_mask"])
-        return {"text": inputs["text"], "embeddings": self.model.read(tokens, 0).embeddings}
+        return {"text": inputs["text"], "embeddings": self.model.score_texts(tokens, 0).embeddings}
 
     def postprocess(
         self, outputs: dict[str, Any], candidates: Any = (), multi_label: bool = False, template: str = "{}"

@@ -62,7 +62,7 @@ class TokenStates:
         return torch.cat(sums, dim=1)
 
     def mean(self) -> Tensor:
-        return self.pool(self.tokens.lengths.reciprocal().index_select(0, self.tokens.owners))
+        return self.pool(self.tokens.lengths.reciprocal().index_select(0, self.tokens.segment_ids))
 
     def of_text(self, values: Tensor) -> Tensor:
         """Per-token values [T, ...] without those of the encoder's own markers."""

@@ -40,11 +40,11 @@ class _Answers(nn.Module):
         texts = Packed.from_padded(input_ids, attention_mask)
         texts = Packed(F.pad(texts.ids, (0, 1)), F.pad(texts.lengths, (0, 1), value=1))
         with PlainOperations():
-            verdicts = self.model.decide(texts, self.task_id)
-        chosen = verdicts.tags
+            predictions = self.model.decide(texts, self.task_id)
+        chosen = predictions.tags
         if chosen is None:
-            chosen = verdicts.best[1][:, None] == torch.arange(len(verdicts.task.nodes))
-        return verdicts.probabilities[:-1], chosen[:-1], verdicts.abstained[:-1]
+            chosen = predictions.best[1][:, None] == torch.arange(len(predictions.task.nodes))
+        return predictions.probabilities[:-1], chosen[:-1], predictions.abstained[:-1]
 
 
 def _traced(model: LabelEmbeddingModel, task_id: int) -> onnx.ModelProto:

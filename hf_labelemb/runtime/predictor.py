@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from hf_labelemb.models.base import LabelEmbeddingModel, Scores
-from hf_labelemb.models.decisions import Verdicts
+from hf_labelemb.models.decisions import BatchPredictions
 from hf_labelemb.models.label_set import Task
 from hf_labelemb.models.packed import Packed
 from hf_labelemb.runtime.precision import bf16_is_faster
@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 
 _CHUNK_TEXTS = 16_384
 _CHUNK_CELLS = 2**23  # texts x labels
-_ROUGH_TOKENS = 1024  # below this, casting the weights to bf16 costs more than it saves
+_BF16_TOKENS = 1024  # below this, casting the weights to bf16 costs more than it saves
 _CLOSE_CALL = 0.25  # in logits at temperature 1; several times the error that bf16 brings
 
 
@@ -39,11 +39,11 @@ def gains_from_bf16(model: LabelEmbeddingModel) -> bool:
 
 
 @torch.no_grad()
-def read_roughly(model: LabelEmbeddingModel, tokens: Packed, task_id: int) -> Scores:
+def score_bf16(model: LabelEmbeddingModel, tokens: Packed, task_id: int) -> Scores:
     """Scores in bf16 where that is faster: good to about two digits."""
-    rough = gains_from_bf16(model) and len(tokens.ids) >= _ROUGH_TOKENS
-    with torch.autocast(model.device.type, torch.bfloat16, enabled=rough):
-        scores = model.read(tokens.to(model.device), task_id)
+    bf16 = gains_from_bf16(model) and len(tokens.ids) >= _BF16_TOKENS
+    with torch.autocast(model.device.type, torch.bfloat16, enabled=bf16):
+        scores = model.score_texts(tokens.to(model.device), task_id)
     return Scores(scores.logits.float(), scores.embeddings.float())
 
 
@@ -61,19 +61,21 @@ class Predictor:
             yield self.tokenize(texts[first:stop]).to(device)
 
     @torch.inference_mode()
-    def verdicts(self, texts: list[str], task_id: int) -> Iterator[Verdicts]:
+    def batch_predictions(self, texts: list[str], task_id: int) -> Iterator[BatchPredictions]:
         for tokens in self._batches(texts, task_id):
             self._report_unreadable(tokens)
             yield self.model.decide(tokens, task_id)
 
     @torch.inference_mode()
     def predict(self, texts: list[str], task_id: int) -> np.ndarray | list[list[Any]]:
-        """What `verdicts` predicts. One best label needs no probabilities, which saves time."""
+        """What `batch_predictions` predicts. One best label needs no probabilities, which saves time."""
         task = self.model.config.label_set.tasks[task_id]
         if task.multi_label:
-            return [tags for verdicts in self.verdicts(texts, task_id) for tags in verdicts.predictions()]
+            return [tags for batch in self.batch_predictions(texts, task_id) for tags in batch.predictions()]
         if task.parents and self.model.config.decision(task_id).parent_fallback:
-            return np.array([one for part in self.verdicts(texts, task_id) for one in part.predictions()], dtype=object)
+            return np.array(
+                [one for part in self.batch_predictions(texts, task_id) for one in part.predictions()], dtype=object
+            )
         positions = [np.empty(0, dtype=int)]
         for tokens in self._batches(texts, task_id):
             self._report_unreadable(tokens)
@@ -81,18 +83,18 @@ class Predictor:
         return values_of(task)[np.concatenate(positions)]
 
     def _best(self, tokens: Packed, task_id: int) -> Tensor:
-        if len(tokens.ids) < _ROUGH_TOKENS or not gains_from_bf16(self.model):
-            return self.model.read(tokens, task_id).logits.argmax(1)
-        top, best = read_roughly(self.model, tokens, task_id).logits.topk(2)
+        if len(tokens.ids) < _BF16_TOKENS or not gains_from_bf16(self.model):
+            return self.model.score_texts(tokens, task_id).logits.argmax(1)
+        top, best = score_bf16(self.model, tokens, task_id).logits.topk(2)
         # Close calls are read again in float32, so that every interface gives the same label.
         close = (top[:, 0] - top[:, 1]) * self.model.config.decision(task_id).temperature < _CLOSE_CALL
         if close.any():
-            best[close, 0] = self.model.read(tokens.take(close.nonzero()[:, 0]), task_id).logits.argmax(1)
+            best[close, 0] = self.model.score_texts(tokens.take(close.nonzero()[:, 0]), task_id).logits.argmax(1)
         return best[:, 0]
 
     @torch.inference_mode()
     def embeddings(self, texts: list[str], task_id: int) -> Tensor:
-        parts = [self.model.read(tokens, task_id).embeddings for tokens in self._batches(texts, task_id)]
+        parts = [self.model.score_texts(tokens, task_id).embeddings for tokens in self._batches(texts, task_id)]
         return torch.cat([self.model.label_vectors[:0], *parts])
 
     def _report_unreadable(self, tokens: Packed) -> None:

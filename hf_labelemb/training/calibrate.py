@@ -10,10 +10,10 @@ from scipy.optimize import minimize_scalar
 from torch import Tensor
 from torch.nn import functional as F
 
-from hf_labelemb.evaluation.assess import Outcome, metrics_of, outcomes
+from hf_labelemb.evaluation.assess import TaskEvaluation, evaluate_tasks, metrics_of
 from hf_labelemb.evaluation.scores import f1_of
 from hf_labelemb.models.base import LabelEmbeddingModel, Scores
-from hf_labelemb.models.decisions import UNFITTED_MIN_FIT, Decision, fit_of, probabilities_of
+from hf_labelemb.models.decisions import UNFITTED_ABSTAIN_THRESHOLD, Decision, in_scope_score, probabilities_of
 from hf_labelemb.models.packed import Packed
 from hf_labelemb.training.prepare import Rows
 from hf_labelemb.training.settings import Settings
@@ -59,16 +59,18 @@ def fit_thresholds(logits: Tensor, targets: Tensor) -> Tensor:
     return _THRESHOLD_LOGITS[(kernel @ curves + preference).argmax(0)].sigmoid()
 
 
-def fit_min_fit(fits: Tensor, correct: Tensor, stray_fits: Tensor) -> float:
-    """The likeness below which to abstain. `stray_fits` are those of texts known to fit no label."""
-    right = fits[correct] if correct.any() else fits
-    if len(stray_fits):
+def fit_abstain_threshold(in_scope: Tensor, correct: Tensor, out_of_scope: Tensor) -> float:
+    """The in-scope score below which to abstain. `out_of_scope` holds those of texts known to fit no label."""
+    right = in_scope[correct] if correct.any() else in_scope
+    if len(out_of_scope):
         # Keeping a right answer counts double: most texts that a model meets are in scope.
         candidates = right.sort().values
-        rejected = torch.searchsorted(stray_fits.sort().values, candidates) / len(stray_fits)
+        rejected = torch.searchsorted(out_of_scope.sort().values, candidates) / len(out_of_scope)
         best = (rejected - 2 * torch.arange(len(right)) / len(right)).argmax()
         return float(
-            (candidates[best] + stray_fits[stray_fits < candidates[best]].max()) / 2 if rejected[best] else right.min()
+            (candidates[best] + out_of_scope[out_of_scope < candidates[best]].max()) / 2
+            if rejected[best]
+            else right.min()
         )
     # Give up about as many right answers as the model gets wrong anyway.
     share = (1 - correct.float().mean()).clamp(_MIN_ABSTAINED_SHARE, _MAX_ABSTAINED_SHARE)
@@ -84,9 +86,11 @@ def fit_min_score(scores: Tensor, correct: Tensor, precision: float) -> float:
     return float(scores[reached][-1]) - _ALIKE / 2 if reached.any() else 2.0
 
 
-def fit_decision(outcome: Outcome, anchors: Tensor, strays: Scores | None, settings: Settings, source: str) -> Decision:
-    """`outcome` and `strays` must have been scored at temperature 1."""
-    task, targets, logits = outcome.task, outcome.targets, outcome.scores.logits.cpu()
+def fit_decision(
+    evaluation: TaskEvaluation, anchors: Tensor, out_of_scope: Scores | None, settings: Settings, source: str
+) -> Decision:
+    """`evaluation` and `out_of_scope` must have been scored at temperature 1."""
+    task, targets, logits = evaluation.task, evaluation.targets, evaluation.scores.logits.cpu()
     temperature = fit_temperature(logits, targets)
     decision = Decision(
         temperature, min_tags=settings.min_tags, parent_fallback=settings.parent_fallback, source=source
@@ -95,16 +99,21 @@ def fit_decision(outcome: Outcome, anchors: Tensor, strays: Scores | None, setti
         thresholds = fit_thresholds(logits / temperature, targets).tolist()
         return replace(decision, thresholds=dict(zip(task.names, thresholds, strict=True)))
 
-    def fits_of(rows: Scores) -> Tensor:
+    def in_scope_scores(rows: Scores) -> Tensor:
         scores, best = probabilities_of(rows.logits / temperature, task).max(1)
-        return fit_of(scores, best, rows.embeddings, anchors).cpu()
+        return in_scope_score(scores, best, rows.embeddings, anchors).cpu()
 
-    fits, (scores, best) = fits_of(outcome.scores), probabilities_of(logits / temperature, task).max(1)
+    in_scope, (scores, best) = in_scope_scores(evaluation.scores), probabilities_of(logits / temperature, task).max(1)
     correct = best == targets
-    decision = replace(decision, min_fit=fit_min_fit(fits, correct, fits_of(strays) if strays else fits[:0]))
+    decision = replace(
+        decision,
+        min_fit=fit_abstain_threshold(
+            in_scope, correct, in_scope_scores(out_of_scope) if out_of_scope else in_scope[:0]
+        ),
+    )
     if settings.target_precision is None:
         return decision
-    alike = fits >= decision.min_fit
+    alike = in_scope >= decision.min_fit
     min_score = fit_min_score(scores[alike], correct[alike], settings.target_precision)
     coverage = (alike & (scores >= min_score)).float().mean()
     logger.warning(
@@ -113,7 +122,9 @@ def fit_decision(outcome: Outcome, anchors: Tensor, strays: Scores | None, setti
     return replace(decision, min_score=min_score)
 
 
-def calibrate(model: LabelEmbeddingModel, rows: Rows, strays: dict[str, Packed], settings: Settings) -> dict[str, Any]:
+def calibrate(
+    model: LabelEmbeddingModel, rows: Rows, out_of_scope_texts: dict[str, Packed], settings: Settings
+) -> dict[str, Any]:
     """Fit the decisions of each task that has enough validation rows, and return the scores on those rows."""
     config = model.config
     enough = (
@@ -124,22 +135,22 @@ def calibrate(model: LabelEmbeddingModel, rows: Rows, strays: dict[str, Packed],
     for task_id in rows.everything.by_task():
         name = config.label_set.tasks[task_id].name
         if task_id in enough or name not in config.decisions:
-            config.decisions[name] = Decision(min_tags=settings.min_tags, min_fit=UNFITTED_MIN_FIT)
+            config.decisions[name] = Decision(min_tags=settings.min_tags, min_fit=UNFITTED_ABSTAIN_THRESHOLD)
         config.decisions[name] = replace(config.decisions[name], parent_fallback=settings.parent_fallback)
         if task_id not in enough and settings.target_precision:
             logger.warning(f"Task {name!r} has too few validation rows to aim for a precision, so none is enforced.")
     if not rows.validation:
         return {}
-    found = outcomes(model, rows.validation)
+    found = evaluate_tasks(model, rows.validation)
     for task_id in enough:
-        outcome = found[task_id]
+        evaluation = found[task_id]
         with torch.no_grad():
-            stray = strays.get(outcome.task.name)
-            stray_scores = model.read(stray.to(model.device), task_id) if stray else None
-        decision = config.decisions[outcome.task.name] = fit_decision(
-            outcome, model.anchors(task_id), stray_scores, settings, rows.source
+            tokens = out_of_scope_texts.get(evaluation.task.name)
+            out_of_scope = model.score_texts(tokens.to(model.device), task_id) if tokens else None
+        decision = config.decisions[evaluation.task.name] = fit_decision(
+            evaluation, model.anchors(task_id), out_of_scope, settings, rows.source
         )
-        scores = replace(outcome.scores, logits=outcome.scores.logits / decision.temperature)
-        texts = rows.validation.tokens.take(outcome.rows).to(model.device)
-        found[task_id] = replace(outcome, scores=scores, verdicts=model.decide(texts, task_id, scores))
+        scores = replace(evaluation.scores, logits=evaluation.scores.logits / decision.temperature)
+        texts = rows.validation.tokens.take(evaluation.rows).to(model.device)
+        found[task_id] = replace(evaluation, scores=scores, predictions=model.decide(texts, task_id, scores))
     return metrics_of(found) | {"source": f"{len(rows.validation.rows.unique()):,} {rows.source}"}

@@ -49,10 +49,10 @@ def fit(job: Job) -> Predictor:
         ],
         **({"scores": scores} if scores else {}),
     }
-    return Predictor(_with_rowless_labels(model, prepared.tokenizer, job.described), prepared.tokenizer)
+    return Predictor(_with_labels_without_examples(model, prepared.tokenizer, job.described), prepared.tokenizer)
 
 
-def _with_rowless_labels(
+def _with_labels_without_examples(
     model: LabelEmbeddingModel, tokenizer: Any, described: Sequence[tuple[str | None, Label]]
 ) -> LabelEmbeddingModel:
     """Add the labels that are described but have no rows, where it is clear which task they belong to."""
@@ -61,10 +61,12 @@ def _with_rowless_labels(
     used.add(model.config.provenance["settings"]["out_of_scope_label"])
     for task in label_set.tasks:
         owners = (task.name, None) if len(label_set.tasks) == 1 else (task.name,)
-        if rowless := tuple(label for owner, label in described if owner in owners and label.name not in used):
-            names = quoted(label.name for label in rowless)
+        if labels_without_examples := tuple(
+            label for owner, label in described if owner in owners and label.name not in used
+        ):
+            names = quoted(label.name for label in labels_without_examples)
             try:
-                model = add_labels(model, tokenizer, rowless, {}, task.name)
+                model = add_labels(model, tokenizer, labels_without_examples, {}, task.name)
                 logger.warning(f"No row has the label {names}, so the model knows it only by its description.")
             except InputError as reason:
                 logger.warning(f"No row has the label {names}, so the model leaves it out. {reason}")

@@ -16,8 +16,8 @@ from hf_labelemb.models.encoders import Encoder, SpelledTable, TransformerEncode
 from hf_labelemb.models.label_set import LabelSet
 from hf_labelemb.models.label_vectors import tokens_of
 from hf_labelemb.models.registry import architecture
-from hf_labelemb.runtime.predictor import chunks, read_roughly
-from hf_labelemb.training.pretrained import Start, fitted_to
+from hf_labelemb.runtime.predictor import chunks, score_bf16
+from hf_labelemb.training.pretrained import EncoderInit, fitted_to
 from hf_labelemb.training.settings import CommonSettings, Settings
 from hf_labelemb.training.vocabulary import spelling_parts
 
@@ -31,34 +31,34 @@ def _length_holding(share: float, lengths: Tensor) -> int:
     return int(lengths.kthvalue(max(1, round(share * len(lengths)))).values)
 
 
-def encoder_fields(start: Start, settings: CommonSettings, lengths: Tensor) -> dict[str, Any]:
-    """The config fields that follow from the settings, the pretrained start and the lengths of the texts."""
+def encoder_fields(init: EncoderInit, settings: CommonSettings, lengths: Tensor) -> dict[str, Any]:
+    """The config fields that follow from the settings, the pretrained encoder and the lengths of the texts."""
     usual = max(_length_holding(_SHARE_READ_WHOLE, lengths), _MIN_WINDOW)
     window = settings.model.get("window") or min(usual, _MAX_WINDOW[settings.fine_tunes])
-    fields = settings.model | start.config
-    fields |= {"window": min(window, start.max_window or window), "unk_token_id": start.tokenizer.unk_token_id}
-    if start.table is not None:
-        fields["embedding_size"] = min(start.table.shape[1], fields.get("embedding_size", EncoderConfig.embedding_size))
-    return fields | {"vocab_size": len(start.tokenizer) if start.table is None else len(start.table)}
+    fields = settings.model | init.config
+    fields |= {"window": min(window, init.max_window or window), "unk_token_id": init.tokenizer.unk_token_id}
+    if init.table is not None:
+        fields["embedding_size"] = min(init.table.shape[1], fields.get("embedding_size", EncoderConfig.embedding_size))
+    return fields | {"vocab_size": len(init.tokenizer) if init.table is None else len(init.table)}
 
 
 @torch.no_grad()
-def pretrained_encoder(config: EncoderConfig, start: Start) -> Encoder:
-    if start.backbone is not None:
-        return TransformerEncoder(config, start.backbone)
+def pretrained_encoder(config: EncoderConfig, init: EncoderInit) -> Encoder:
+    if init.backbone is not None:
+        return TransformerEncoder(config, init.backbone)
     encoder: Any = build_encoder(config)
-    if start.table is not None:
-        encoder.words.start_from(fitted_to(start.table, config.embedding_size))
+    if init.table is not None:
+        encoder.words.start_from(fitted_to(init.table, config.embedding_size))
     if bigrams := getattr(encoder, "bigrams", None):
         bigrams.start_from(torch.zeros_like(bigrams.weight))  # so that a pair never seen adds nothing
     if isinstance(encoder.words, SpelledTable):
         encoder.words.parts.start_from(torch.zeros_like(encoder.words.parts.weight))
-        encoder.words.parts_of.copy_(spelling_parts(start.tokenizer, config.vocab_size, config.spelling_buckets))
+        encoder.words.parts_of.copy_(spelling_parts(init.tokenizer, config.vocab_size, config.spelling_buckets))
     return encoder
 
 
-def new_model(start: Start, settings: Settings, label_set: LabelSet, lengths: Tensor) -> LabelEmbeddingModel:
-    entry, fields = architecture(settings.architecture), encoder_fields(start, settings, lengths)
+def new_model(init: EncoderInit, settings: Settings, label_set: LabelSet, lengths: Tensor) -> LabelEmbeddingModel:
+    entry, fields = architecture(settings.architecture), encoder_fields(init, settings, lengths)
     # Telling more labels apart takes larger logits; with few labels, large ones overfit.
     fields.setdefault(
         "logit_scale", round(1 + 3.3 * math.log(max(2, *(len(task.labels) for task in label_set.tasks))), 1)
@@ -66,8 +66,8 @@ def new_model(start: Start, settings: Settings, label_set: LabelSet, lengths: Te
     if _length_holding(_SHARE_READ_WHOLE, lengths) <= fields["window"]:  # or long texts are the usual ones
         familiar = _length_holding(_SHARE_IN_SHORTEST_WINDOW, lengths)
         fields.setdefault("shortest_window", max(familiar, _MIN_SHORTEST_WINDOW))
-    config = entry.config_class(label_set=label_set, **fields, **entry.config_class.fields_from(start.tokenizer))
-    return entry.model_class(config, pretrained_encoder(config, start)).eval()
+    config = entry.config_class(label_set=label_set, **fields, **entry.config_class.fields_from(init.tokenizer))
+    return entry.model_class(config, pretrained_encoder(config, init)).eval()
 
 
 @torch.no_grad()
@@ -105,10 +105,10 @@ def class_means(model: LabelEmbeddingModel, dataset: TokenDataset) -> Tensor:
         shuffled = torch.randperm(len(items.gold.ids), generator=random)
         labels, order = items.gold.ids[shuffled].sort(stable=True)
         sampled = torch.arange(len(labels)) - torch.searchsorted(labels, labels) < limit
-        texts = items.take(items.gold.owners[shuffled[order][sampled]]).texts()
+        texts = items.take(items.gold.segment_ids[shuffled[order][sampled]]).texts()
         sums, labels = means[model.config.label_set.rows(task_id)], labels[sampled].to(model.device)
         for first, stop in chunks(model, len(texts), task_id):
-            embeddings = read_roughly(model.eval(), texts.part(first, stop), task_id).embeddings
+            embeddings = score_bf16(model.eval(), texts.part(first, stop), task_id).embeddings
             sums.index_add_(0, labels[first:stop], F.normalize(embeddings))
     return F.normalize(means)
 
@@ -132,20 +132,20 @@ def start_labels(
         jitter = torch.randn_like(blend)
         idle = F.normalize(jitter * ~blend.any(0))
         model.label_vectors[rows] = F.normalize(blend + 1e-5 * jitter)
-        kinship = _kinship(model, dataset)  # before the random part, which would blur it
+        similarity = _same_name_similarity(model, dataset)  # before the random part, which would blur it
         model.label_vectors[rows] = F.normalize(model.label_vectors[rows] + idle)
-        if kinship is not None:
-            model.label_vectors[rows] = F.normalize(kinship[rows] @ F.normalize(model.label_vectors))
+        if similarity is not None:
+            model.label_vectors[rows] = F.normalize(similarity[rows] @ F.normalize(model.label_vectors))
     for task_id, items in dataset.by_task().items():
         if label_set.tasks[task_id].multi_label:
             _start_tag_biases(model, items, task_id, new)
 
 
-def _kinship(model: LabelEmbeddingModel, dataset: TokenDataset) -> Tensor | None:
-    """How alike labels of one name are in different tasks, [labels, labels]; None if there are no such kin.
+def _same_name_similarity(model: LabelEmbeddingModel, dataset: TokenDataset) -> Tensor | None:
+    """How alike labels of one name are in different tasks, [labels, labels]; None if there are no such labels.
 
-    Kin start alike, so that what one task teaches serves the other. Tasks that label the same texts ask different
-    questions, so their `yes` is no kin.
+    They start alike, so that what one task teaches serves the other. Tasks that label the same texts ask different
+    questions, so their `yes` labels are unrelated.
     """
     label_set = model.config.label_set
     names, numbers = np.unique([name for _, name in label_set.keys], return_inverse=True)
@@ -162,7 +162,7 @@ def _start_tag_biases(model: LabelEmbeddingModel, items: TokenDataset, task_id: 
     rows = model.config.label_set.rows(task_id)
     shares = (torch.bincount(items.gold.ids, minlength=rows.stop - rows.start) + 0.5) / (len(items) + 1)
     sample = items.take(torch.arange(0, len(items), len(items) // 128 + 1)).texts()
-    logits = read_roughly(model, sample, task_id).logits
+    logits = score_bf16(model, sample, task_id).logits
     model.label_bias[rows] += (shares.logit().to(logits.device) - logits.mean(0)) * new[rows]
 
 

@@ -19,13 +19,13 @@ from hf_labelemb.models.registry import architecture
 from hf_labelemb.runtime.tokenizing import PackingTokenizer
 from hf_labelemb.training.initialise import new_model, relabelled
 from hf_labelemb.training.placement import place_among_rivals, place_tags
-from hf_labelemb.training.pretrained import load_start
+from hf_labelemb.training.pretrained import load_encoder_init
 from hf_labelemb.training.settings import Settings
 
 Labels = Mapping[Any, str | None] | Iterable[Any]  # names, or descriptions by name
 
 _MEANING_AS_EXAMPLES = 0.7  # a label's words count as this many examples
-_ZERO_SHOT_MIN_FIT = 0.0
+_ZERO_SHOT_ABSTAIN_THRESHOLD = 0.0
 _ZERO_SHOT_LENGTH = torch.tensor([256])
 
 
@@ -77,12 +77,12 @@ def add_labels(
 @torch.no_grad()
 def zero_shot_model(task: Task, settings: Settings) -> tuple[LabelEmbeddingModel, Any]:
     """An untrained model, and its tokenizer, that knows `task` only by the words of its labels."""
-    start = load_start(settings, [label.meaning for label in task.labels])
-    model = new_model(start, settings, LabelSet((task,)), _ZERO_SHOT_LENGTH)
+    init = load_encoder_init(settings, [label.meaning for label in task.labels])
+    model = new_model(init, settings, LabelSet((task,)), _ZERO_SHOT_LENGTH)
     _require_editable(model)
-    _place(model, start.tokenizer, 0, torch.ones(len(task.labels), dtype=torch.bool), {})
-    model.config.provenance = {"settings": settings.flat() | {"encoder": start.name}, "training_rows": 0}
-    return model, start.tokenizer
+    _place(model, init.tokenizer, 0, torch.ones(len(task.labels), dtype=torch.bool), {})
+    model.config.provenance = {"settings": settings.flat() | {"encoder": init.name}, "training_rows": 0}
+    return model, init.tokenizer
 
 
 def _place(
@@ -109,7 +109,7 @@ def _place(
     meanings = meaning_vectors(model, tokenizer, words) * named[:, None]
     meanings, tokenize = _or_namesakes(model, labels, meanings), PackingTokenizer(tokenizer)
     shots = [
-        F.normalize(model.read(tokenize(texts).to(model.device), task_id).embeddings) if texts else meanings[:0]
+        F.normalize(model.score_texts(tokenize(texts).to(model.device), task_id).embeddings) if texts else meanings[:0]
         for texts in (examples.get(label.name, []) for label in labels)
     ]
     sums = torch.stack([shot.sum(0) for shot in shots]) + _MEANING_AS_EXAMPLES * meanings
@@ -117,7 +117,7 @@ def _place(
     if whole_task:
         model.label_vectors[at] = F.normalize(sums)
         model.label_bias[at] = -model.config.scale(task_id) * TAG_COSINE * task.multi_label
-        model.config.decisions[task.name] = Decision(min_fit=_ZERO_SHOT_MIN_FIT)
+        model.config.decisions[task.name] = Decision(min_fit=_ZERO_SHOT_ABSTAIN_THRESHOLD)
     else:
         place = place_tags if task.multi_label else place_among_rivals
         place(model, task_id, new[rows].to(model.device), sums, shots)

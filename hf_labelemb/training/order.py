@@ -29,7 +29,7 @@ from hf_labelemb.training.calibrate import MIN_ROWS, fit_temperature
 from hf_labelemb.training.initialise import encoder_fields, pretrained_encoder
 from hf_labelemb.training.loop import processes, run_trainer
 from hf_labelemb.training.order_settings import OrderSettings, resolve_order
-from hf_labelemb.training.pretrained import Start, load_start
+from hf_labelemb.training.pretrained import EncoderInit, load_encoder_init
 from hf_labelemb.training.resume import claim_checkpoints
 from hf_labelemb.training.sampler import MultiTaskBatchSampler
 from hf_labelemb.training.trainer import ZooTrainer
@@ -77,13 +77,13 @@ def held_out_count(rows: int, settings: OrderSettings, most: int = _MOST_HELD_OU
 
 
 def new_model(
-    model_class: type[OrderPointsModel], start: Start, settings: OrderSettings, texts: Packed, **fields: Any
+    model_class: type[OrderPointsModel], init: EncoderInit, settings: OrderSettings, texts: Packed, **fields: Any
 ) -> Any:
-    config = model_class.config_class(**encoder_fields(start, settings, texts.lengths), **fields)
-    config.provenance = {"settings": settings.flat() | {"encoder": start.name}}
+    config = model_class.config_class(**encoder_fields(init, settings, texts.lengths), **fields)
+    config.provenance = {"settings": settings.flat() | {"encoder": init.name}}
     if issubclass(model_class, OrderPairsModel):  # the stock pipeline marks the second text only if asked to
-        start.tokenizer.model_input_names = ["input_ids", "token_type_ids", "attention_mask"]
-    return model_class(config, pretrained_encoder(config, start)).to(processes().device).eval()
+        init.tokenizer.model_input_names = ["input_ids", "token_type_ids", "attention_mask"]
+    return model_class(config, pretrained_encoder(config, init)).to(processes().device).eval()
 
 
 def train(
@@ -133,8 +133,8 @@ def fit_entailment(
         if given and len(set(given.labels)) < 2:
             raise InputError(f"The {role} pairs all have the same answer. Give some with entailment and some without.")
     begin(resolved, checkpoints, [pairs, validation])
-    start = load_start(resolved, [*pairs.premises, *pairs.hypotheses])
-    tokenize = PackingTokenizer(start.tokenizer)
+    init = load_encoder_init(resolved, [*pairs.premises, *pairs.hypotheses])
+    tokenize = PackingTokenizer(init.tokenizer)
     training, checks = _pair_dataset(pairs, tokenize), _pair_dataset(validation, tokenize) if validation else None
     if not checks:
         by_premise = Examples(pairs.premises, {"label": list(map(str, pairs.labels))})
@@ -142,12 +142,12 @@ def fit_entailment(
         training, checks = (
             PairDataset(training.texts, training.pairs[rows], training.labels[rows]) for rows in (kept, held)
         )
-    model = new_model(OrderEmbeddingForEntailment, start, resolved, training.texts)
+    model = new_model(OrderEmbeddingForEntailment, init, resolved, training.texts)
     train(model, resolved, training, checks or None, checkpoints)
     fit_threshold(model, checks or training)
     if checks:
         record_scores(model, checks, f"{len(checks):,} {'validation' if validation else 'held-out'} pairs")
-    return PairPredictor(model, start.tokenizer)
+    return PairPredictor(model, init.tokenizer)
 
 
 @quiet_transformers()
@@ -167,8 +167,8 @@ def fit_retrieval(
     begin(resolved, checkpoints, [one for part in parts for one in (part.images, part.captions, part.features)])
     encoder = resolved.image_encoder
     features = [features_of(part, encoder) for part in parts]
-    start = load_start(resolved, images.texts)
-    tokenize = PackingTokenizer(start.tokenizer)
+    init = load_encoder_init(resolved, images.texts)
+    tokenize = PackingTokenizer(init.tokenizer)
     training, *given = (
         CaptionDataset(tokenize(part.texts), torch.from_numpy(part.owners), own)
         for part, own in zip(parts, features, strict=True)
@@ -181,7 +181,7 @@ def fit_retrieval(
         encoder = f"local:{path.resolve().name}"
     model = new_model(
         OrderEmbeddingForRetrieval,
-        start,
+        init,
         resolved.model_copy(update={"image_encoder": encoder}),
         training.texts,
         feature_size=training.features.shape[1],
@@ -190,4 +190,4 @@ def fit_retrieval(
     train(model, resolved, training, checks, checkpoints)
     if checks:
         record_scores(model, checks, f"{len(checks.features):,} {'validation' if validation else 'held-out'} images")
-    return RetrievalPredictor(model, start.tokenizer)
+    return RetrievalPredictor(model, init.tokenizer)

@@ -24,7 +24,7 @@ from hf_labelemb.runtime.tokenizing import PackingTokenizer
 from hf_labelemb.training.order import begin, fit_threshold, held_out_count, new_model, record_scores, train
 from hf_labelemb.training.order_batches import EdgeDataset
 from hf_labelemb.training.order_settings import OrderSettings, resolve_order
-from hf_labelemb.training.pretrained import Start, load_start
+from hf_labelemb.training.pretrained import EncoderInit, load_encoder_init
 from hf_labelemb.training.vocabulary import PAD, UNKNOWN, without_markers
 
 logger = logging.getLogger(__name__)
@@ -32,10 +32,10 @@ logger = logging.getLogger(__name__)
 _REFIT_PAIRS = 100_000  # what a static encoder trains on in some seconds
 
 
-def _table_start(terms: list[str]) -> Start:
+def _table_init(terms: list[str]) -> EncoderInit:
     """A tokenizer that takes each whole term as one token, so that the static encoder is the paper's table."""
     vocabulary = {term: number for number, term in enumerate(dict.fromkeys([PAD, UNKNOWN, *terms]))}
-    return Start(RANDOM_ENCODER, without_markers(Tokenizer(models.WordLevel(vocabulary, UNKNOWN)), PAD, UNKNOWN))
+    return EncoderInit(RANDOM_ENCODER, without_markers(Tokenizer(models.WordLevel(vocabulary, UNKNOWN)), PAD, UNKNOWN))
 
 
 def _edge_dataset(texts: Packed, pairs: np.ndarray, closure: np.ndarray, settings: OrderSettings) -> EdgeDataset:
@@ -82,8 +82,8 @@ def fit_hypernyms(
         raise unknown_term(terms[known], edges.terms)
     texts = [(term_texts or {}).get(term) or term for term in terms]
     begin(resolved, checkpoints, [texts, pairs, checks and checks.pairs, checks and checks.labels])
-    start = load_start(resolved, texts[:known]) if reads_text else _table_start(terms)
-    tokens = PackingTokenizer(start.tokenizer)(texts)
+    init = load_encoder_init(resolved, texts[:known]) if reads_text else _table_init(terms)
+    tokens = PackingTokenizer(init.tokenizer)(texts)
     seen, random = tokens.part(0, known), np.random.default_rng(resolved.seed)
 
     kept, implied = pairs, closure
@@ -95,7 +95,7 @@ def fit_hypernyms(
     true = PairSet(np.concatenate([closure, tuning.true_pairs])) if resolved.filter_negatives else None
     tuned_on = _pair_dataset(tokens, with_negatives(tuning, random, true))
 
-    model = new_model(OrderEmbeddingForHypernyms, start, resolved, seen, terms=edges.terms)
+    model = new_model(OrderEmbeddingForHypernyms, init, resolved, seen, terms=edges.terms)
     if resolved.table_scale and not reads_text:
         # Points that start close together soon put leaves below everything, where a false pair has no gradient.
         torch.nn.init.normal_(model.encoder.words.weight, std=resolved.table_scale)
@@ -114,4 +114,4 @@ def fit_hypernyms(
     model.is_parent[torch.from_numpy(closure[:, 1])] = True
     if reads_text:
         model.term_points.copy_(points_of(model, seen))
-    return HypernymPredictor(model, start.tokenizer)
+    return HypernymPredictor(model, init.tokenizer)

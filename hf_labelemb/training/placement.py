@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from hf_labelemb.models.base import LabelEmbeddingModel
-from hf_labelemb.models.decisions import UNFITTED_MIN_FIT
+from hf_labelemb.models.decisions import UNFITTED_ABSTAIN_THRESHOLD
 from hf_labelemb.models.label_vectors import TAG_COSINE
 
 _RIVAL_SHARPNESS, _RIVAL_SHARE = 7.0, 0.4
@@ -54,7 +54,11 @@ def place_among_rivals(
 
     # Its texts were not trained to gather, so the task's own threshold would abstain on many of them.
     decision = config.decision(task_id)
-    own = {name: min(decision.min_fit, UNFITTED_MIN_FIT) for name, added in zip(task.names, new, strict=True) if added}
+    own = {
+        name: min(decision.min_fit, UNFITTED_ABSTAIN_THRESHOLD)
+        for name, added in zip(task.names, new, strict=True)
+        if added
+    }
     config.decisions[task.name] = replace(decision, own_min_fits=decision.own_min_fits | own)
 
 

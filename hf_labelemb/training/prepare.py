@@ -19,7 +19,7 @@ from hf_labelemb.runtime.tokenizing import PackingTokenizer
 from hf_labelemb.training.initialise import new_model, relabelled, start_labels, weigh_labels
 from hf_labelemb.training.job import Job
 from hf_labelemb.training.loop import processes
-from hf_labelemb.training.pretrained import load_start
+from hf_labelemb.training.pretrained import load_encoder_init
 from hf_labelemb.training.settings import Settings
 from hf_labelemb.training.stages import ROWS_TO_SPARE_ANY, begin_run
 
@@ -66,10 +66,10 @@ def prepare(job: Job) -> Prepared:
         tokens = tokenize(examples.texts)
         model, new = relabelled(copy.deepcopy(job.base.model), label_set)
     else:
-        start = load_start(settings, examples.texts)
-        tokenizer, tokenize = start.tokenizer, PackingTokenizer(start.tokenizer)
-        tokens, settings = tokenize(examples.texts), settings.model_copy(update={"encoder": start.name})
-        model = new_model(start, settings, label_set, tokens.lengths)
+        init = load_encoder_init(settings, examples.texts)
+        tokenizer, tokenize = init.tokenizer, PackingTokenizer(init.tokenizer)
+        tokens, settings = tokenize(examples.texts), settings.model_copy(update={"encoder": init.name})
+        model = new_model(init, settings, label_set, tokens.lengths)
         new = torch.ones(len(label_set.keys), dtype=torch.bool)
     model, new = model.to(processes().device), new.to(processes().device)
     _check_readable(model, examples, tokens)
@@ -107,7 +107,9 @@ def _split(
         if not len(given):
             raise InputError("None of the validation rows has a label.")
         return Rows(everything, everything, given, "validation rows")
-    labels = len((everything.task_ids[everything.gold.owners] * len(label_set.keys) + everything.gold.ids).unique())
+    labels = len(
+        (everything.task_ids[everything.gold.segment_ids] * len(label_set.keys) + everything.gold.ids).unique()
+    )
     if (
         settings.validation_share
         and count >= ROWS_TO_SPARE_ANY

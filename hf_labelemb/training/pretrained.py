@@ -31,7 +31,7 @@ _MAX_FILE_WORDS = 400_000
 
 
 @dataclass
-class Start:
+class EncoderInit:
     """A tokenizer, with a backbone or a table of vectors unless the encoder starts at random."""
 
     name: str
@@ -52,7 +52,7 @@ def default_encoder(texts: list[str]) -> str:
     return MULTILINGUAL_ENCODER
 
 
-def load_start(settings: CommonSettings, texts: list[str]) -> Start:
+def load_encoder_init(settings: CommonSettings, texts: list[str]) -> EncoderInit:
     source = settings.encoder or default_encoder(texts)
     path = Path(source).expanduser()
     if settings.fine_tunes and (source == RANDOM_ENCODER or path.is_file()):
@@ -60,7 +60,7 @@ def load_start(settings: CommonSettings, texts: list[str]) -> Start:
     if source.startswith("local:") and not path.exists():
         raise InputError(f"These settings came with the encoder {source!r}, whose path is not saved. Give --encoder.")
     if source == RANDOM_ENCODER:
-        return Start(source, learn_tokenizer(texts, settings.min_word_rows))
+        return EncoderInit(source, learn_tokenizer(texts, settings.min_word_rows))
     if path.is_file():
         return _from_vector_file(path)
     # A saved model names its encoder, but never a local path.
@@ -78,7 +78,7 @@ def load_start(settings: CommonSettings, texts: list[str]) -> Start:
         ) from error
 
 
-def _from_transformers(source: str, name: str, settings: CommonSettings) -> Start:
+def _from_transformers(source: str, name: str, settings: CommonSettings) -> EncoderInit:
     original = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
     config = AutoConfig.from_pretrained(source, trust_remote_code=False)
     if settings.encoder_layers:
@@ -93,24 +93,24 @@ def _from_transformers(source: str, name: str, settings: CommonSettings) -> Star
     backend = Tokenizer.from_str(original.backend_tokenizer.to_str())
     tokenizer = without_markers(backend, original.pad_token or original.eos_token, original.unk_token)
     if not settings.fine_tunes:
-        return Start(name, tokenizer, table=backbone.get_input_embeddings().weight.detach())
+        return EncoderInit(name, tokenizer, table=backbone.get_input_embeddings().weight.detach())
     positions = min(original.model_max_length, getattr(config, "max_position_embeddings", 512) - 2)
     # A copy: nesting a config resets its attention implementation, and the backbone would then ignore masks.
     fields = {"backbone_config": copy.deepcopy(backbone.config), "opening_ids": opening, "closing_ids": closing}
-    return Start(name, tokenizer, backbone, config=fields, max_window=positions - len(opening) - len(closing))
+    return EncoderInit(name, tokenizer, backbone, config=fields, max_window=positions - len(opening) - len(closing))
 
 
-def _from_model2vec(source: str, name: str) -> Start:
+def _from_model2vec(source: str, name: str) -> EncoderInit:
     tensors = load_file(cached_file(source, "model.safetensors"))
     table = tensors["embeddings"].float()
     table = table[tensors["mapping"].long()] if "mapping" in tensors else table
     table = table * tensors["weights"].float()[:, None] if "weights" in tensors else table
     backend = Tokenizer.from_file(cached_file(source, "tokenizer.json"))
     pad = PAD if backend.token_to_id(PAD) is not None else backend.id_to_token(0)
-    return Start(name, without_markers(backend, pad, getattr(backend.model, "unk_token", None)), table=table)
+    return EncoderInit(name, without_markers(backend, pad, getattr(backend.model, "unk_token", None)), table=table)
 
 
-def _from_vector_file(path: Path) -> Start:
+def _from_vector_file(path: Path) -> EncoderInit:
     """GloVe or word2vec text: a word and its numbers on each line, the most frequent words first."""
     vectors: dict[str, np.ndarray] = {}
     size = 0
@@ -134,7 +134,7 @@ def _from_vector_file(path: Path) -> Start:
     tokenizer = word_tokenizer(vectors, lowercase=all(word == word.lower() for word in vectors))
     table = torch.zeros(len(tokenizer), size)
     table[tokenizer.convert_tokens_to_ids(list(vectors))] = torch.from_numpy(np.stack(list(vectors.values())))
-    return Start(f"local:{path.name}", tokenizer, table=table)
+    return EncoderInit(f"local:{path.name}", tokenizer, table=table)
 
 
 def fitted_to(table: Tensor, size: int) -> Tensor:

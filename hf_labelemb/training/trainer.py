@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader
 from transformers import EvalPrediction, Trainer
 
 from hf_labelemb.cards.details import describe
-from hf_labelemb.evaluation.assess import metrics_of, outcomes
+from hf_labelemb.evaluation.assess import evaluate_tasks, metrics_of
 from hf_labelemb.evaluation.datasets import TokenDataset
 from hf_labelemb.evaluation.scores import headline
 from hf_labelemb.hub.publish import Destination, publish
@@ -199,7 +199,7 @@ class LabelEmbeddingTrainer(ZooTrainer):
         if self.eval_dataset is None or isinstance(self.eval_dataset, dict):
             return {}
         dataset, was_training = self._packed(self.eval_dataset), self.model.training
-        scores = metrics_of(outcomes(self.model.eval(), dataset))
+        scores = metrics_of(evaluate_tasks(self.model.eval(), dataset))
         self.model.train(was_training)
         return scores | {"source": f"{len(dataset.rows.unique()):,} validation rows"}
 
@@ -224,14 +224,14 @@ class LabelEmbeddingTrainer(ZooTrainer):
         dataset, model = self.eval_dataset if eval_dataset is None else eval_dataset, self.model.eval()
         if isinstance(dataset, dict | str):
             return super().evaluate(eval_dataset, ignore_keys, metric_key_prefix)
-        found = outcomes(model, self._packed(dataset), rough=self.args.bf16)
+        found = evaluate_tasks(model, self._packed(dataset), bf16=self.args.bf16)
         summary, losses = metrics_of(found, ranking=False), []
         metrics = headline(summary)
-        for task_id, outcome in found.items():
-            logits, lead = outcome.scores.logits, f"{outcome.task.name}_" if len(found) > 1 else ""
-            losses.append(model.main_loss(logits, outcome.targets.to(logits.device), task_id).item())
-            own = headline(summary["tasks"][outcome.task.name])
+        for task_id, evaluation in found.items():
+            logits, lead = evaluation.scores.logits, f"{evaluation.task.name}_" if len(found) > 1 else ""
+            losses.append(model.main_loss(logits, evaluation.targets.to(logits.device), task_id).item())
+            own = headline(summary["tasks"][evaluation.task.name])
             if self.compute_metrics:
-                own |= self.compute_metrics(EvalPrediction(logits.cpu().numpy(), outcome.targets.numpy()))
+                own |= self.compute_metrics(EvalPrediction(logits.cpu().numpy(), evaluation.targets.numpy()))
             metrics |= {lead + name: value for name, value in own.items()}
         return self.report({"loss": sum(losses) / len(losses)} | metrics, metric_key_prefix)

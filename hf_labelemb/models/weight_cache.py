@@ -10,7 +10,7 @@ def is_predicting(module: nn.Module) -> bool:
     return not (module.training or torch.is_grad_enabled() or torch.jit.is_tracing())
 
 
-class Derived(nn.Module):
+class WeightCache(nn.Module):
     """Keeps results until one of their sources changes or moves, or training starts. They are never saved or copied."""
 
     def __init__(self) -> None:
@@ -20,7 +20,7 @@ class Derived(nn.Module):
     def __getstate__(self) -> dict[str, object]:
         return super().__getstate__() | {"results": {}}
 
-    def train(self, mode: bool = True) -> "Derived":
+    def train(self, mode: bool = True) -> "WeightCache":
         if mode:  # a fused optimizer changes weights without counting versions
             self.results.clear()
         return super().train(mode)
