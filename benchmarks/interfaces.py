@@ -110,7 +110,7 @@ def stock_pipeline(data: Path) -> list[Row]:
         for batch_size in (1, 64):
             row: Row = {"corpus": name, "batch_size": batch_size}
             for system, forward in (("fast", classifier.model.forward), ("constant", constant)):
-                classifier.model.forward = forward
+                classifier.model.forward = forward  # type: ignore[method-assign, assignment]
                 row[system] = len(texts) / median_seconds(lambda: pipe(texts, batch_size=batch_size))  # noqa: B023
             del classifier.model.forward
             rows.append(row)

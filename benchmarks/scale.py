@@ -89,7 +89,8 @@ def command_line(data: Path) -> list[Row]:
     rows = []
     for corpus in ("ag_news", "banking77"):
         train = read(data, corpus, "train")
-        classifier = TextClassifier("fast").fit(*zip(*islice(_spliced(train), 5000), strict=True))
+        first_texts, labels = zip(*islice(_spliced(train), 5000), strict=True)
+        classifier = TextClassifier("fast").fit(first_texts, labels)
         many = list(islice(_spliced(train), SIZES[-1]))
         with tempfile.TemporaryDirectory() as temporary:
             folder = Path(temporary)

@@ -3,11 +3,31 @@
 import importlib
 import logging
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hf_labelemb.models.errors import InputError
 from hf_labelemb.models.label_set import Label, LabelSet, Task
+from hf_labelemb.models.modeling_exam import ExamConfig, ExamForSequenceClassification
+from hf_labelemb.models.modeling_laco import LacoConfig, LacoForSequenceClassification
+from hf_labelemb.models.modeling_leam import LeamConfig, LeamForSequenceClassification
+from hf_labelemb.models.modeling_mthia import MtHiaConfig, MtHiaForSequenceClassification
+from hf_labelemb.models.modeling_mtle import MtleConfig, MtleForSequenceClassification
+from hf_labelemb.models.modeling_order import OrderEmbeddingConfig, OrderEmbeddingForSequenceClassification
+from hf_labelemb.models.modeling_order_pairs import (
+    OrderEmbeddingForEntailment,
+    OrderEmbeddingForHypernyms,
+    OrderEntailmentConfig,
+    OrderHypernymsConfig,
+)
+from hf_labelemb.models.modeling_order_retrieval import OrderEmbeddingForRetrieval, OrderRetrievalConfig
 from hf_labelemb.models.registry import ARCHITECTURES, MODEL_CLASSES, register
+
+if TYPE_CHECKING:
+    from hf_labelemb.classifier import TextClassifier
+    from hf_labelemb.evaluation.metrics import MultiLabelMetrics, SingleLabelMetrics, metrics_for
+    from hf_labelemb.models.pipelines import LabelEmbeddingPipeline
+    from hf_labelemb.training.sampler import MultiTaskBatchSampler
+    from hf_labelemb.training.trainer import LabelEmbeddingTrainer
 
 # Imported on first use: loading a model should not wait for Trainer, scikit-learn or evaluate.
 _LAZY = {
@@ -19,16 +39,43 @@ _LAZY = {
     "MultiLabelMetrics": "evaluation.metrics",
     "metrics_for": "evaluation.metrics",
 }
-_CLASSES = {each.__name__: each for model in MODEL_CLASSES for each in (model, model.config_class)}
-__all__ = ["ARCHITECTURES", "InputError", "Label", "LabelSet", "Task"]
-__all__ += [*_LAZY, *_CLASSES]
+__all__ = [
+    "ARCHITECTURES",
+    "ExamConfig",
+    "ExamForSequenceClassification",
+    "InputError",
+    "Label",
+    "LabelEmbeddingPipeline",
+    "LabelEmbeddingTrainer",
+    "LabelSet",
+    "LacoConfig",
+    "LacoForSequenceClassification",
+    "LeamConfig",
+    "LeamForSequenceClassification",
+    "MtHiaConfig",
+    "MtHiaForSequenceClassification",
+    "MtleConfig",
+    "MtleForSequenceClassification",
+    "MultiLabelMetrics",
+    "MultiTaskBatchSampler",
+    "OrderEmbeddingConfig",
+    "OrderEmbeddingForEntailment",
+    "OrderEmbeddingForHypernyms",
+    "OrderEmbeddingForRetrieval",
+    "OrderEmbeddingForSequenceClassification",
+    "OrderEntailmentConfig",
+    "OrderHypernymsConfig",
+    "OrderRetrievalConfig",
+    "SingleLabelMetrics",
+    "Task",
+    "TextClassifier",
+    "metrics_for",
+]
 
 
 def __getattr__(name: str) -> Any:
     if name in _LAZY:
         return getattr(importlib.import_module(f"{__name__}.{_LAZY[name]}"), name)
-    if name in _CLASSES:
-        return _CLASSES[name]
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

@@ -2,7 +2,7 @@
 
 import operator
 from dataclasses import asdict, field, fields
-from typing import Any, ClassVar, Literal, get_args
+from typing import Any, ClassVar, Literal, TypedDict, get_args
 
 from transformers import AutoConfig, PretrainedConfig
 from transformers.configuration_utils import SubConfigSpec
@@ -21,6 +21,21 @@ _BOUNDS = {"at_least": operator.ge, "above": operator.gt, "below": operator.lt, 
 def setting(default: Any, **bounds: float) -> Any:
     """A config field that users may tune, within bounds such as `at_least=1` or `below=1`."""
     return field(default=default, metadata={"bounds": bounds})
+
+
+class Provenance(TypedDict, total=False):
+    """How a model was made. A model that was put together by hand has none of it.
+
+    It never changes the logits or the answer for a text. But `settings` are the defaults of a hot update and name the
+    label that evaluation counts as out of scope, and `columns` are those that the commands read by default.
+    """
+
+    settings: dict[str, Any]  # resolved, in the form that `--config` takes
+    columns: dict[str, Any]  # of the training file
+    training_rows: int
+    history: list[dict[str, float]]  # losses and validation scores, by epoch
+    scores: dict[str, Any]  # metrics, and in `source` the rows that they were measured on
+    card: dict[str, Any]  # what the owner says on the model card
 
 
 class EncoderConfig(PretrainedConfig):
@@ -44,7 +59,7 @@ class EncoderConfig(PretrainedConfig):
     backbone_config: Any = None
     opening_ids: list[int] = field(default_factory=list)  # what a transformers encoder expects around a text
     closing_ids: list[int] = field(default_factory=list)
-    provenance: dict[str, Any] = field(default_factory=dict)  # how it was trained; never affects a score
+    provenance: Provenance = field(default_factory=Provenance)
 
     def __post_init__(self, **kwargs: Any) -> None:
         if self.format_version > FORMAT_VERSION:
