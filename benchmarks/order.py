@@ -17,7 +17,7 @@ from hf_labelemb.evaluation.order import retrieval_scores
 from hf_labelemb.runtime.order import HypernymPredictor, features_of
 from hf_labelemb.training.order import fit_entailment, fit_retrieval
 from hf_labelemb.training.order_hypernyms import fit_hypernyms
-from hf_labelemb.training.order_settings import OrderSettings
+from hf_labelemb.training.order_settings import RetrievalSettings
 
 SEEDS = (0, 1, 2)
 SPLITS = ("train", "validation", "test")
@@ -159,7 +159,7 @@ def order_snli(data: Path) -> list[Row]:
 
 def flickr_images(data: Path, split: str) -> CaptionedImages:
     images = read_captions(data / "flickr8k_sample" / f"{split}.jsonl.gz")
-    encoder = OrderSettings.model_fields["image_encoder"].default
+    encoder = RetrievalSettings.model_fields["image_encoder"].default
     return replace(images, features=features_of(images, encoder).numpy())
 
 

@@ -29,7 +29,7 @@ from hf_labelemb.runtime.order import (
     RetrievalPredictor,
     features_of,
 )
-from hf_labelemb.training.order_settings import resolve_order
+from hf_labelemb.training.order_settings import EntailmentSettings, HypernymSettings, OrderSettings, RetrievalSettings
 from hf_labelemb.training.settings import parse_assignments, read_settings
 
 logger = logging.getLogger(__name__)
@@ -59,10 +59,12 @@ _PREDICTORS = {
 }
 
 
-def _settings(config_class: Any, config: Path | None, assignments: list[str] | None, **flags: Any) -> dict[str, Any]:
+def _settings(
+    schema: type[OrderSettings], config: Path | None, assignments: list[str] | None, **flags: Any
+) -> dict[str, Any]:
     given = {key: value for key, value in flags.items() if value is not None}
     settings = (read_settings(config) if config else {}) | given | parse_assignments(assignments or [])
-    resolve_order(settings, config_class)  # a mistake in the settings should not wait for the data to be read
+    schema.resolve(settings)  # a mistake in the settings should not wait for the data to be read
     return settings
 
 
@@ -124,7 +126,7 @@ def hypernyms(
     from hf_labelemb.training.order_hypernyms import fit_hypernyms  # Trainer takes seconds to import
 
     flags = {"preset": preset, "encoder": encoder, "seed": seed, "term_encoder": "text" if terms else None}
-    settings = _settings(OrderHypernymsConfig, config, assignments, **flags)
+    settings = _settings(HypernymSettings, config, assignments, **flags)
     edges, validation_rows = read_edges(data), read_edges(validation) if validation else None
     texts = read_term_texts(terms, term_column, text_column or ["text"]) if terms else None
     _train(
@@ -148,7 +150,7 @@ def entailment(
     """Train on pairs with the columns premise, hypothesis, label."""
     from hf_labelemb.training.order import fit_entailment
 
-    settings = _settings(OrderEntailmentConfig, config, assignments, preset=preset, encoder=encoder, seed=seed)
+    settings = _settings(EntailmentSettings, config, assignments, preset=preset, encoder=encoder, seed=seed)
     pairs, validation_rows = read_text_pairs(data), read_text_pairs(validation) if validation else None
     _train(lambda checkpoints: fit_entailment(pairs, settings, validation_rows, checkpoints), out, resume, overwrite)
 
@@ -173,7 +175,7 @@ def retrieval(
     from hf_labelemb.training.order import fit_retrieval
 
     flags = {"preset": preset, "encoder": encoder, "seed": seed, "image_encoder": image_encoder}
-    settings = _settings(OrderRetrievalConfig, config, assignments, **flags)
+    settings = _settings(RetrievalSettings, config, assignments, **flags)
     images = read_captions(data, features=features)
     validation_rows = read_captions(validation, features=validation_features) if validation else None
     _train(lambda checkpoints: fit_retrieval(images, settings, validation_rows, checkpoints), out, resume, overwrite)

@@ -12,8 +12,9 @@ import pytest
 from PIL import Image
 
 from hf_labelemb import ARCHITECTURES
-from hf_labelemb.training.order_settings import OrderSettings
+from hf_labelemb.training.order_settings import HypernymSettings, RetrievalSettings
 from hf_labelemb.training.pretrained import ENGLISH_ENCODER
+from hf_labelemb.training.settings import Settings
 from tests import toy
 from tests.hub.stand_in import Repo
 from tests.test_order_siblings import ANIMALS, pairs_file
@@ -34,7 +35,7 @@ def workspace(hub, encoder, tmp_path, monkeypatch):
     """A working directory with the files that the pages name."""
     monkeypatch.chdir(tmp_path)
     shutil.copytree(ROOT / "examples", "examples")
-    vision = OrderSettings.model_fields["image_encoder"].default
+    vision = RetrievalSettings.model_fields["image_encoder"].default
     for name, folder in {ENGLISH_ENCODER: Path(encoder), vision: toy.save_image_encoder(tmp_path / "vision")}.items():
         hub.models[name] = Repo()
         hub.models[name].commit({path.name: path.read_bytes() for path in folder.iterdir()})
@@ -86,7 +87,7 @@ def test_the_snippets_run(page, monkeypatch):
 
 
 def test_every_setting_is_described():
-    settings = {*OrderSettings.model_fields} - {"model"}
+    settings = {*Settings.model_fields, *HypernymSettings.model_fields, *RetrievalSettings.model_fields} - {"model"}
     settings |= {name for entry in ARCHITECTURES.values() for name in entry.config_class.settings()}
     assert [
         name
