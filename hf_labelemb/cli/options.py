@@ -14,8 +14,10 @@ Revision = Annotated[str | None, Option(help="A branch, tag or commit of a Hub m
 TaskName = Annotated[str | None, Option("--task", help="Which of the model's tasks.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
-TextColumns = Annotated[list[str] | None, Option(help="Repeat it to join several.", rich_help_panel=_COLUMNS)]
-LabelColumns = Annotated[list[str] | None, Option(help="Repeat it for several tasks.", rich_help_panel=_COLUMNS)]
+TextColumns = Annotated[list[str] | None, Option(help="A name or path; repeat it to join.", rich_help_panel=_COLUMNS)]
+LabelColumns = Annotated[
+    list[str] | None, Option(help="A name or path; repeat it for tasks.", rich_help_panel=_COLUMNS)
+]
 TagColumns = Annotated[list[str] | None, Option(help="A 0/1 column of one tag; repeat it.", rich_help_panel=_COLUMNS)]
 TaskColumn = Annotated[str | None, Option(help="Each row's task; @file for a task per file.", rich_help_panel=_COLUMNS)]
 GroupColumn = Annotated[str | None, Option(help="A group stays on one side of the split.", rich_help_panel=_COLUMNS)]

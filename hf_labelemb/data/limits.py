@@ -25,5 +25,5 @@ def check_unpacked_size(source: str, packed: int, unpacked: int) -> None:
 def row_too_long(place: str) -> InputError:
     return InputError(
         f"{place} is longer than the limit of {MAX_ROW_CHARACTERS:,} characters. "
-        "Shorten it, or check that this is the right file."
+        "Shorten it, save JSON with an object on each line, or check that this is the right file."
     )

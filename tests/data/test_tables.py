@@ -97,10 +97,10 @@ def test_flags_settle_encoding_and_delimiter(write):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("a.csv", "text,label\n\nhello, you,a\n", r"a\.csv, row 3 has 3 cell.*hello, you,a.*quotes"),
+        ("a.csv", "text,label\n\nhello, you,a\n", r"a\.csv, row 3 has 3 cell.*'hello', ' you', 'a'.*quotes"),
         ("a.csv", 'text,label\n"x\ny",a\nshort\n', "row 3 has 1 cell"),
-        ("a.csv", 'label,text\na,fine\nb,"never closed\na,next\n', "row 3: the quote that opens '\"never closed"),
-        ("a.csv", 'text,label\n"open,a\nsay "hi,b\n', "row 2: the quote"),
+        ("a.csv", 'label,text\na,fine\nb,"never closed\na,next\n', "row 3: a quote in 'b,\"never closed"),
+        ("a.csv", 'text,label\n"open,a\nsay "hi,b\n', "row 2: a quote"),
         ("a.jsonl", '{"text": "a"}\n\n{"text": \n', "row 3 is not valid JSON"),
         ("a.jsonl", '{"text": "a"}\n[1]\n', "row 2 holds"),
         ("a.json", '[{"text": "a"}, {"text": "b"}', "row 3 is not valid JSON"),
@@ -109,7 +109,7 @@ def test_flags_settle_encoding_and_delimiter(write):
         ("a.xlsx", b"PK\x03\x04 and no more", "as a workbook"),
         ("a.csv", b"\x89PNG\r\n\x1a\n" + bytes(range(256)), "not valid utf-8. If the file is text"),
         ("a.csv", "body,label\nx,a\n", "no column 'text'. Its columns are 'body', 'label'"),
-        ("a.csv", "text,text,label\nx,y,a\n", "several columns called 'text'"),
+        ("a.csv", "Text,TEXT,label\nx,y,a\n", "columns 'TEXT', 'Text'. Rename"),
     ],
 )
 def test_broken_files_are_refused_by_name_and_row(write, name, content, message):
@@ -186,14 +186,27 @@ def test_limits(write, monkeypatch):
     with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED) as members:
         members.writestr("xl/sharedStrings.xml", bytes(2_000_000))
     for name, content, message in [
-        ("long.csv", "text\n" + "a" * 200, "limit of 100 characters"),
-        ("long_cell.csv", 'text\n"' + "a\n" * 200 + '"', "at most 100 characters"),
+        ("long.csv", "text\n" + "a" * 200, "line 2 is longer than the limit of 100 characters"),
         ("long.json", json.dumps([{"text": "a" * 300}]), "limit of 100 characters"),
         ("packed.csv.gz", gzip.compress(bytes(2_000_000)), "unpacks to more than"),
         ("packed.xlsx", archive.getvalue(), "unpacks to more than"),
     ]:
         with pytest.raises(InputError, match=message):
             read_table(write(name, content))
+
+
+def test_a_cell_of_many_lines_has_the_same_limit(write):
+    def cell(length):
+        return write("a.csv", 'text\n"' + ("a" * 9_999 + "\n") * (length // 10_000) + '"')
+
+    assert len(read_table(cell(200_000)).cells("text")[0]) == 200_000  # more than Python's own limit
+    with pytest.raises(InputError, match=r"row 2: .* at most 16,000,000 characters"):
+        read_table(cell(16_010_000))
+
+
+def test_bad_bytes_far_into_a_file_are_named_by_line(write):
+    with pytest.raises(InputError, match="line 5002 is not valid utf-8"):
+        rows_of(write("a.csv", b"text,label\n" + b"fine,a\n" * 5000 + b"caf\xe9,b\n"), encoding="utf-8")
 
 
 @pytest.mark.parametrize("source", ["tickets", "dta/tickets.csv", "dta/tickets.cvs", "tests/tickets", "./a/b", "a/b/c"])

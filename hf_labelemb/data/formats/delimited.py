@@ -1,189 +1,100 @@
-"""CSV and TSV. pyarrow parses them, after a check for the stray quotes that it would silently merge rows over."""
+"""CSV and TSV. Not pyarrow's reader, which merges rows over a stray quote."""
 
 import csv
+import io
 import logging
 import re
+from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import islice
 
 import clevercsv
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.csv
 
 from hf_labelemb.data import limits
-from hf_labelemb.data.formats.base import ArrowTable, table_of_rows
+from hf_labelemb.data.formats.base import ReadOptions, Row, Table, table_of_rows
 from hf_labelemb.data.formats.files import TextFile
-from hf_labelemb.data.formats.header import count_expected, find_header
-from hf_labelemb.models.errors import InputError
+from hf_labelemb.data.formats.header import count_expected, find_header, split_header
+from hf_labelemb.models.errors import InputError, quoted
 
 logger = logging.getLogger(__name__)
 
-_DELIMITERS = ",;\t|"
+_DELIMITERS = "\t,;|"
 _ONE_COLUMN = "\x1f"  # a delimiter that text does not hold
+csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_ROW_CHARACTERS))
 
 
-class _StrayQuoteError(Exception):
-    """Holds the text from the quote on."""
-
-
-@dataclass(frozen=True)
-class _Dialect:
-    delimiter: str
-    quoted: bool
-
-    def rows(self, text: str) -> Iterator[list[str]]:
-        csv.field_size_limit(max(csv.field_size_limit(), 2 * limits.MAX_ROW_CHARACTERS))
-        quoting = csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE
-        return csv.reader(_lines(text), delimiter=self.delimiter, quoting=quoting)  # type: ignore[arg-type]
-
-
-def starts_with_header(text: TextFile, expected: Sequence[str]) -> bool:
+def starts_as_table(text: TextFile, options: ReadOptions, expected: Sequence[str]) -> bool:
     """Whether a file whose name says nothing is a table, and not lines of text such as `call, text, or write`."""
-    cells = _rough_cells(next(_lines(text.start.lstrip()), ""), _DELIMITERS)
-    return count_expected([cell for cell in cells if cell == cell.strip()], expected) > 0
+    lines = list(islice(io.StringIO(text.start.lstrip(), ""), limits.MAX_TITLE_ROWS)) or [""]
+    names = [cell for cell in _rough_cells(lines[0], _DELIMITERS) if cell == cell.strip()]
+    return _sniffed(lines) != _ONE_COLUMN if options.no_header else count_expected(names, expected) > 0
 
 
-def read_delimited(text: TextFile, delimiter: str | None, expected: Sequence[str]) -> Iterator[ArrowTable]:
-    delimiter = delimiter and _checked(delimiter)
-    lines = list(islice(_lines(text.start), limits.MAX_TITLE_ROWS + 1))
-    header = find_header([_rough_cells(line, delimiter or _DELIMITERS) for line in lines], expected)
-    if header is None:
+def read_delimited(text: TextFile, options: ReadOptions, expected: Sequence[str]) -> Iterator[Table]:
+    """The rows below the header, a block at a time. `expected` column names help to find the header."""
+    delimiter = "\t" if (options.delimiter or "").lower() in ("tab", "\\t") else options.delimiter
+    if delimiter and (len(delimiter) != 1 or delimiter in '"\r\n'):
+        raise InputError(f"--delimiter must be one character, such as ';', or the word tab; got {delimiter!r}.")
+    lines = list(islice(text.lines(""), limits.MAX_TITLE_ROWS + 1))
+    rough = [_rough_cells(line, delimiter or _DELIMITERS) for line in lines]
+    if (first := find_header(rough, None if options.no_header else expected)) is None:
         return
-    delimiter = delimiter or _detect_delimiter(text.source, lines[header])
-    if delimiter == _ONE_COLUMN and not count_expected(_rough_cells(lines[header], delimiter), expected):
-        logger.warning(
-            "Taking %r as the header of %s. If it is a text, add the header `text` above it.",
-            lines[header].strip()[:60],
-            text.source,
-        )
-    title_length = sum(map(len, lines[:header]))
-    # Spreadsheets quote the cells of a TSV file; most programs write quotes as they come.
-    dialect = _Dialect(delimiter, quoted=delimiter != "\t" or _quotes_are_sound(text, title_length, delimiter))
-
-    names: list[str] = []
-    number = header + 1
-    try:
-        for block in _whole_rows(text, title_length, dialect):
-            if not names:
-                names = next(dialect.rows(block))
-                header_lines = 1 + sum(len(re.findall(r"\r\n?|\n", name)) for name in names)
-                block = block[sum(map(len, islice(_lines(block), header_lines))) :]
-                number += 1
-            table, row_count = _parse(text.source, block, names, dialect, number)
-            yield table
-            number += row_count
-    except _StrayQuoteError as error:
-        raise InputError(
-            f"{text.source}, row {number}: the quote that opens {str(error)[:60]!r} is not closed at the end of a cell "
-            f"(of at most {limits.MAX_ROW_CHARACTERS:,} characters). "
-            'Put the whole cell in quotes and write each quote inside it twice: "a ""good"" one".'
-        ) from None
-
-
-def _lines(text: str) -> Iterator[str]:
-    return (match.group() for match in re.finditer(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+", text))
+    # The header alone, if there is one: the rows hold free text and tags, full of commas and bars.
+    delimiter = delimiter or _sniffed(lines[first:] if options.no_header else [lines[first]])
+    first = 0 if options.no_header and delimiter == _ONE_COLUMN else first  # there, a blank line is a row
+    names, rows = split_header(_rows(text, delimiter, first), options.no_header)
+    if delimiter == _ONE_COLUMN and not options.no_header and not count_expected(names, expected):
+        logger.warning("Taking %.60r as the header of %s. If it is a text, pass --no-header.", names[0], text.source)
+    yield table_of_rows(text.source, names)
+    for batch in text.batches(row for row in rows if len(row[1]) == len(names) or _mend(text.source, *row, names)):
+        yield table_of_rows(text.source, names, batch)
 
 
 def _rough_cells(line: str, delimiters: str) -> list[str]:
     return re.split(f"[{re.escape(delimiters)}]", line.rstrip("\r\n").replace('"', ""))
 
 
-def _checked(delimiter: str) -> str:
-    delimiter = "\t" if delimiter.lower() in ("tab", "\\t") else delimiter
-    if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n':
-        raise InputError(f"--delimiter must be one character, such as ';', or the word tab; got {delimiter!r}.")
-    return delimiter
+def _sniffed(lines: list[str]) -> str:
+    """Only a character that divides every row is a candidate, or one column of texts would split at its commas."""
+    filled = list(filter(str.strip, lines))
+    if len(filled) > 1 and all("\t" in line for line in filled):  # whatever the quotes, which need not pair up
+        return "\t"
+    end = -1 if len(lines) >= limits.MAX_TITLE_ROWS else None  # the last row of a sample may be cut short
+    candidates = [one for one in _DELIMITERS if all(cells[1:] for cells in [*csv.reader(filled, delimiter=one)][:end])]
+    dialect = candidates and clevercsv.Detector().detect("".join(filled)[:5000].strip("\r\n"), delimiters=candidates)
+    return dialect.delimiter if dialect and dialect.delimiter else [*candidates, _ONE_COLUMN][0]
 
 
-def _detect_delimiter(source: str, header: str) -> str:
-    # From the header alone: the rows hold free text and tags, full of commas and bars that mean nothing here.
-    dialect = clevercsv.Detector().detect(header[:5000].strip("\r\n"), delimiters=_DELIMITERS)
-    if dialect is None:
-        raise InputError(f"{source}: cannot tell what separates the columns in {header[:80]!r}. Pass --delimiter.")
-    return dialect.delimiter or _ONE_COLUMN
-
-
-def _whole_rows(text: TextFile, title_length: int, dialect: _Dialect) -> Iterator[str]:
-    """Blocks that end where a row ends. At a stray quote: the rows before it, then `_StrayQuoteError`."""
-    edge = re.escape(dialect.delimiter) + r"\r\n"
-    open_cell = r'"[^"]*+(?:""[^"]*+)*+'
-    # A quote either opens a cell and is closed at that cell's end, or stands inside an unquoted cell: 5" nails.
-    quote = rf'(?:(?<![^{edge}]){open_cell}"(?![^{edge}])|(?<=[^{edge}])")'
-    sound_text = re.compile(rf'[^"]*+(?:{quote}[^"]*+)*+')
-    sound_rows = re.compile(rf'(?:[^"\r\n]*+(?:{quote}[^"\r\n]*+)*+[\r\n])*+')
-
-    pending = cell = ""
-    for block in text.blocks():
-        block, title_length = pending + block[title_length:], 0
-        end = _match_length(sound_text, block) if dialect.quoted else len(block)
-        cell = block[end:]
-        if cell:
-            end = _match_length(sound_rows, block)
-        pending = block[end:]
-        if end:
-            yield block[:end]
-        if cell and (len(cell) > limits.MAX_ROW_CHARACTERS or not re.fullmatch(open_cell, cell)):
-            break
-    if cell:
-        raise _StrayQuoteError(cell)
-
-
-def _match_length(pattern: re.Pattern[str], text: str) -> int:
-    return match.end() if (match := pattern.match(text)) else 0
-
-
-def _quotes_are_sound(text: TextFile, title_length: int, delimiter: str) -> bool:
+def _rows(text: TextFile, delimiter: str, skipped: int) -> Iterator[Row]:
+    quote: str | None = '"'
+    if delimiter == "\t":  # spreadsheets quote the cells of a TSV file; most programs write quotes as they come
+        try:
+            deque(csv.reader(islice(text.lines(""), skipped, None), delimiter="\t", strict=True), maxlen=0)
+        except csv.Error:
+            quote = None
+    rows = csv.reader(islice(text.lines(""), skipped, None), delimiter=delimiter, quotechar=quote, strict=True)
+    number, lines_read = skipped, 0
     try:
-        for _ in _whole_rows(text, title_length, _Dialect(delimiter, quoted=True)):
-            pass
-    except _StrayQuoteError:
-        return False
-    return True
+        for number, cells in enumerate(rows, skipped + 1):
+            yield number, cells or [""]
+            lines_read = rows.line_num
+    except csv.Error as error:
+        start = next(islice(text.lines(""), skipped + lines_read, None)).strip()
+        raise InputError(
+            f"{text.source}, row {number + 1}: a quote in {start[:80]!r} is not closed at the end of a cell "
+            f"(of at most {limits.MAX_ROW_CHARACTERS:,} characters). "
+            'Put the whole cell in quotes and write each quote inside it twice: "a ""good"" one".'
+        ) from error
 
 
-def _parse(source: str, block: str, names: list[str], dialect: _Dialect, number: int) -> tuple[ArrowTable, int]:
-    """The block's table, and how many rows of the file it covers."""
-    data = b"\n" + block.encode()  # a line to skip, or pyarrow would take a leading U+FEFF for a byte order mark
-    positions = [str(position) for position in range(len(names))]
-    try:
-        values = pyarrow.csv.read_csv(
-            pa.BufferReader(data),
-            pyarrow.csv.ReadOptions(column_names=positions, skip_rows=1, block_size=len(data) + 1, use_threads=False),
-            pyarrow.csv.ParseOptions(
-                delimiter=dialect.delimiter,
-                quote_char='"' if dialect.quoted else False,
-                newlines_in_values=True,
-                ignore_empty_lines=False,
-            ),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(positions, pa.string()), check_utf8=False),
+def _mend(source: str, number: int, cells: list[str], names: list[str]) -> bool:
+    """Fit a row to the header, if only blank or unnamed cells differ. False for a blank line, which is no row."""
+    is_blank, width = not "".join(cells).strip(), len(cells)
+    if "".join(cells[len(names) :]).strip() or ("".join(names[width:]).strip() and not is_blank):
+        raise InputError(
+            f"{source}, row {number} has {width} cell(s), not {len(names)}: {quoted(cells):.100}. Give each row a "
+            "cell for every column, and put quotes around cells that hold the delimiter or a line break. "
+            "For another delimiter, pass --delimiter."
         )
-    except pa.ArrowInvalid:
-        return _parse_row_by_row(source, block, names, dialect, number)
-    row_lengths = sum(pc.binary_length(column).to_numpy() for column in values.columns)
-    if len(names) > 1 and not np.all(row_lengths):  # pyarrow reads a blank line as a row of blank cells
-        return _parse_row_by_row(source, block, names, dialect, number)
-    return ArrowTable(source, number + np.arange(len(values)), values.rename_columns(names)), len(values)
-
-
-def _parse_row_by_row(
-    source: str, block: str, names: list[str], dialect: _Dialect, first_number: int
-) -> tuple[ArrowTable, int]:
-    """For a block with blank lines, which are skipped, or ragged rows, which are named."""
-    rows = list(dialect.rows(block))
-    needed = max((position + 1 for position, name in enumerate(names) if name.strip()), default=0)
-    kept, numbers = [], []
-    for number, cells in enumerate(rows, first_number):
-        if len(cells) <= 1 < len(names) and not "".join(cells).strip():
-            continue
-        if "".join(cells[len(names) :]).strip() or (len(cells) < needed and "".join(cells).strip()):
-            raise InputError(
-                f"{source}, row {number} has {len(cells)} cell(s) but the header has {len(names)}: "
-                f"{dialect.delimiter.join(cells)[:80]!r}. Give each row a cell for every column and put quotes around "
-                f"cells that hold {dialect.delimiter!r} or a line break. For another delimiter, pass --delimiter."
-            )
-        kept.append(cells + [""] * (len(names) - len(cells)))
-        numbers.append(number)
-    return table_of_rows(source, names, kept, numbers), len(rows)
+    cells[:] = (cells + [""] * len(names))[: len(names)]
+    return width > 1 or not is_blank

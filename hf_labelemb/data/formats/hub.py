@@ -6,10 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
-from hf_labelemb.data.formats.base import CHUNK_ROWS, ArrowTable, ReadOptions
+from hf_labelemb.data.formats.base import CHUNK_ROWS, ReadOptions, Table, numbered
 from hf_labelemb.models.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -26,7 +25,7 @@ def hub_dataset(source: str) -> tuple[str, str | None] | None:
     return match["id"], match["split"]
 
 
-def read_hub(dataset_id: str, split: str | None, options: ReadOptions) -> Iterator[ArrowTable]:
+def read_hub(dataset_id: str, split: str | None, options: ReadOptions) -> Iterator[Table]:
     import datasets  # takes seconds, and most runs read files
 
     split = split or options.split or "train"
@@ -40,10 +39,9 @@ def read_hub(dataset_id: str, split: str | None, options: ReadOptions) -> Iterat
     logger.info("Reading split %r of %s.", split, dataset_id)
 
     as_arrow = dataset.with_format("arrow")
-    for start in range(0, max(len(dataset), 1), CHUNK_ROWS):
-        batch = as_arrow[start : start + CHUNK_ROWS]
-        values = pa.table({name: _with_names(batch[name], dataset.features[name]) for name in batch.column_names})
-        yield ArrowTable(f"{dataset_id}:{split}", start + 1 + np.arange(len(values)), values)
+    batches = (as_arrow[start : start + CHUNK_ROWS] for start in range(0, max(len(dataset), 1), CHUNK_ROWS))
+    named = ({name: _with_names(batch[name], kind) for name, kind in dataset.features.items()} for batch in batches)
+    return numbered(f"{dataset_id}:{split}", map(pa.table, named))
 
 
 def _with_names(column: pa.ChunkedArray, feature: Any) -> pa.ChunkedArray | pa.Array:
