@@ -171,7 +171,8 @@ def test_syntax_that_is_not_understood_is_refused(labelled, cell, separator):
 
 
 def test_scores_are_not_labels(labelled):
-    assert offered(labelled([{"power": 0.9, "water": 0.1}] * 3, "cats")) == []
+    with pytest.raises(InputError, match=r"column 'cats'.* only numbers; write names or 0/1 flags"):
+        read(labelled([{"power": 0.9, "water": 0.1}] * 3, "cats"))
 
 
 def test_label_studio_json(write):
