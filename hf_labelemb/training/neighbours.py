@@ -1,5 +1,7 @@
 """A graph that links each text to its nearest ones, and smoothing over it."""
 
+from typing import Any
+
 import numpy as np
 from scipy import sparse
 from sklearn.neighbors import NearestNeighbors
@@ -28,7 +30,7 @@ def nearest_neighbours(vectors: np.ndarray, count: int = 15) -> tuple[np.ndarray
     rows = np.arange(len(vectors))
     index = Index(ndim=vectors.shape[1], metric="cos", dtype="i8")
     index.add(rows, vectors, threads=1)  # several threads would build another graph each time
-    matches = index.search(vectors, count + 1)
+    matches: Any = index.search(vectors, count + 1)
     # Among many copies of one text, the search may return too few rows, or miss the row itself.
     is_other = (np.arange(count + 1) < matches.counts[:, None]) & (matches.keys != rows[:, None])
     kept = np.argsort(~is_other, axis=1, kind="stable")[:, :count]
