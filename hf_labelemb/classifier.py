@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
 
 from hf_labelemb.cards.details import describe
-from hf_labelemb.data.inputs import as_examples, as_texts, with_given_parents
+from hf_labelemb.data.inputs import as_examples, as_texts, with_given_parents, with_weights
 from hf_labelemb.data.texts import label_name
 from hf_labelemb.evaluation.assess import assess
 from hf_labelemb.hub.publish import Destination, publish
@@ -119,6 +119,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         tasks: Any = None,
         groups: Any = None,
         parents: Any = None,
+        sample_weight: Any = None,
     ) -> Self:
         """Train a new model.
 
@@ -131,9 +132,14 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
             groups: rows of one group, such as a thread, stay on one side of the held-out split.
             parents: the parent of each label, as a dict; or that of each text's label. For labels written as paths,
                 use the setting `path_separator` instead.
+            sample_weight: how much each text counts, from 0 up. A weight of 2 is like having the row twice.
+
+        Returns:
+            This classifier.
         """
         settings = self._given_settings()
-        return self._train(None, settings, texts, labels, validation, descriptions, tasks, groups, parents)
+        rows = (texts, labels, validation, descriptions, tasks, groups, parents, sample_weight)
+        return self._train(None, settings, *rows)
 
     def update(
         self,
@@ -145,10 +151,11 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         groups: Any = None,
         settings: dict[str, Any] | None = None,
         parents: Any = None,
+        sample_weight: Any = None,
     ) -> Self:
         """Hot update: continue training on new rows, which may bring new labels and tasks. Otherwise as `fit`."""
-        base = self.predictor
-        return self._train(base, settings or {}, texts, labels, validation, descriptions, tasks, groups, parents)
+        rows = (texts, labels, validation, descriptions, tasks, groups, parents, sample_weight)
+        return self._train(self.predictor, settings or {}, *rows)
 
     def _train(
         self,
@@ -161,13 +168,14 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         tasks: Any,
         groups: Any,
         parents: Any,
+        sample_weight: Any,
     ) -> Self:
         from hf_labelemb.training.fit import fit  # Trainer takes seconds to import
 
         names_tasks = tasks is not None or isinstance(labels, Mapping) or hasattr(labels, "columns")
         known = base.model.config.label_set if base and not names_tasks else None
         examples, validation_examples = as_examples(texts, labels, tasks, groups, known), None
-        examples = with_given_parents(examples, parents, known)
+        examples = with_weights(with_given_parents(examples, parents, known), sample_weight)
         if validation is not None:
             if not isinstance(validation, tuple | list) or len(validation) not in (2, 3):
                 raise InputError("validation must be (texts, labels) or (texts, labels, tasks).")
@@ -175,6 +183,36 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
             validation_examples = as_examples(validation[0], validation[1], their_tasks, label_set=known)
         described = [(None, label) for label in as_labels(descriptions or {})]
         self._predictor = fit(replace(plan(examples, settings, described, base), validation=validation_examples))
+        return self
+
+    def calibrate(
+        self,
+        texts: Any,
+        labels: Any,
+        tasks: Any = None,
+        *,
+        positive_label: Any = None,
+        target_precision: float | None = None,
+        target_recall: float | None = None,
+    ) -> Self:
+        """Fit probabilities, thresholds and abstention to new rows. The weights stay as they are.
+
+        Args:
+            texts: at least 20 texts that the model was not trained on, drawn like those that it will meet.
+            labels: as for `fit`.
+            tasks: as for `fit`.
+            positive_label: the label that matters most. Without it, a target is for all answers.
+            target_precision: the share of answers that should be right. The model keeps an earlier target.
+            target_recall: the share of the texts with `positive_label` that should be found.
+
+        Returns:
+            This classifier.
+        """
+        from hf_labelemb.training.calibrate import recalibrate
+
+        examples = as_examples(texts, labels, tasks, label_set=self.model.config.label_set)
+        given = {"positive_label": positive_label, "target_precision": target_precision, "target_recall": target_recall}
+        recalibrate(self.predictor, examples, given)
         return self
 
     def predict(self, texts: Any, task: str | None = None) -> Any:

@@ -144,7 +144,7 @@ def test_a_target_precision_is_met_on_validation_rows_and_its_coverage_is_told(m
     classifier = make(target_precision=0.98).fit(*noisy(300, 0), validation=noisy(120, 1))
     scores = classifier.evaluate(*noisy(120, 1))
     assert scores["accuracy"] < 0.9 < 0.98 <= scores["answered_accuracy"]
-    assert f"answers {scores['coverage']:.1%} of the validation rows" in caplog.text
+    assert f"answers {scores['coverage']:.1%} of the 120 validation rows" in caplog.text
 
 
 def test_a_minimum_of_one_tag(make):
@@ -233,7 +233,9 @@ def test_a_table_starts_from_a_model2vec_folder(make, fast, tmp_path):
     save_file({"embeddings": table}, tmp_path / "model.safetensors")
     fast.tokenizer.backend_tokenizer.save(str(tmp_path / "tokenizer.json"))
     (tmp_path / "config.json").write_text('{"model_type": "model2vec"}')
-    classifier = make(epochs=0).set_params(encoder=tmp_path).fit(["crash", "refund"], ["tech", "billing"])
+    classifier = (
+        make(epochs=0, unseen_token_scale=1).set_params(encoder=tmp_path).fit(["crash", "refund"], ["tech", "billing"])
+    )
     np.testing.assert_allclose(classifier.embed("scam"), classifier.embed("crash"), atol=1e-6)
 
 

@@ -6,7 +6,7 @@ import torch
 from sklearn import metrics
 
 from hf_labelemb import MultiLabelMetrics, SingleLabelMetrics
-from hf_labelemb.training.calibrate import fit_abstain_threshold, fit_min_score, fit_temperature, fit_thresholds
+from hf_labelemb.training.thresholds import fit_abstain_threshold, fit_calibration, fit_cut, fit_thresholds
 
 
 @pytest.fixture(autouse=True)
@@ -16,8 +16,18 @@ def seeded():
 
 def test_the_temperature_undoes_overconfidence():
     logits = 2 * torch.randn(5000, 4)
-    assert fit_temperature(3 * logits, logits.softmax(1).multinomial(1)[:, 0]) == pytest.approx(3, rel=0.06)
-    assert fit_temperature(3 * logits, logits.sigmoid().bernoulli().bool()) == pytest.approx(3, rel=0.06)
+    for targets in (logits.softmax(1).multinomial(1)[:, 0], logits.sigmoid().bernoulli().bool()):
+        temperature, offsets = fit_calibration(3 * logits, targets)
+        assert (temperature, offsets.tolist()) == (pytest.approx(3, rel=0.06), [0])
+
+
+def test_offsets_take_out_a_prior_that_favours_rare_labels():
+    counts = torch.tensor([5000.0, 500, 50, 50])
+    honest = 2 * torch.randn(20_000, 4) + counts.log()
+    targets = honest.softmax(1).multinomial(1)[:, 0]
+    temperature, offsets = fit_calibration(honest - counts.log(), targets, counts)
+    masses = ((honest - counts.log()) / temperature + offsets).softmax(1).sum(0)
+    assert masses.tolist() == pytest.approx(torch.bincount(targets).tolist(), rel=0.05)
 
 
 def test_a_frequent_tag_gets_its_own_threshold_and_an_unseen_one_the_common_one():
@@ -33,10 +43,19 @@ def test_out_of_scope_texts_put_the_threshold_between_them_and_the_rest():
     ) == pytest.approx(0.6)
 
 
-def test_the_score_for_a_precision():
-    scores, correct = torch.tensor([0.9, 0.8, 0.7, 0.6, 0.5]), torch.tensor([1, 1, 0, 1, 0])
-    assert [fit_min_score(scores, correct, wanted) for wanted in (0.99, 0.75)] == pytest.approx([0.8, 0.6], abs=1e-4)
-    assert fit_min_score(scores, 1 - correct, 0.9) > 1
+@pytest.mark.parametrize(
+    ("target", "expected"),
+    [
+        ({"precision": 0.9}, (0.81, 19 / 20, 19 / 25, True)),  # one row more would be 19 of 21 + 1
+        ({"precision": 0.99}, (0.82, 1, 19 / 25, False)),  # 19 right answers cannot show 99%
+        ({"recall": 0.9}, (0.66, 24 / 35, 24 / 25, True)),
+        ({"recall": 0.99}, (0.65, 25 / 36, 1, False)),
+    ],
+)
+def test_the_threshold_for_a_target(target, expected):
+    is_hit = torch.tensor([1] * 19 + [0] * 11 + [1] * 6 + [0] * 14).bool()
+    cut = fit_cut(1 - torch.arange(50) / 100, is_hit, **target)
+    assert tuple(vars(cut).values()) == pytest.approx(expected, abs=1e-4)
 
 
 def test_single_label_metrics():

@@ -9,6 +9,7 @@ from transformers import BertConfig, DistilBertConfig, RobertaConfig
 
 from hf_labelemb import ARCHITECTURES
 from hf_labelemb.models.cooccurrence import sample_given, sample_pairs
+from hf_labelemb.models.windows import windows_of
 from hf_labelemb.runtime.tokenizing import pack
 
 IDS = [5, 9, 2, 9, 7, 3]
@@ -238,7 +239,8 @@ def test_mthia_sentences():
 
 def test_windows_shrink_as_a_text_outgrows_them():
     model, lengths = build("leam", window=8, shortest_window=3), [0, 8, 10, 16, 300]
-    windows, texts = model.windows(pack([[1] * length for length in lengths]))
+    cut = windows_of(pack([[1] * length for length in lengths]), model.config)
+    windows, texts = cut.tokens, cut.texts
     assert [windows.lengths[texts == row].unique().tolist() for row in range(5)] == [[0], [8], [5], [4], [3]]
 
 

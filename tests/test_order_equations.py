@@ -11,7 +11,7 @@ from hf_labelemb import InputError, Label, LabelSet, Task
 from hf_labelemb.data.edges import Edges, PairSet, corrupt
 from hf_labelemb.evaluation.hierarchy import hierarchical_scores
 from hf_labelemb.evaluation.order import best_threshold, retrieval_scores
-from hf_labelemb.models.decisions import Decision, decide
+from hf_labelemb.models.decisions import Decision, Readings, decide
 from hf_labelemb.models.order_energy import energy_table, margin_loss, order_energy
 from hf_labelemb.runtime.tokenizing import pack
 from hf_labelemb.training.order_batches import EdgeDataset
@@ -46,7 +46,9 @@ def unit(vector):
 def predictions(probabilities, task=TASK, **rules):
     logits, rows = torch.tensor(probabilities).log(), len(probabilities)
     logits = torch.tensor(probabilities).logit() if task.multi_label else logits
-    return decide(task, Decision(**rules), logits, torch.ones(rows, 2), torch.ones(4, 2), torch.zeros(rows).bool())
+    return decide(
+        task, Decision(**rules), Readings(logits, torch.ones(rows), torch.ones(rows), torch.zeros(rows).bool())
+    )
 
 
 def test_the_specific_point_comes_first():

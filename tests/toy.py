@@ -30,6 +30,7 @@ TINY = {
 }
 # The tiny encoder is random, so it needs more than a pretrained one does.
 EAGER = {"encoder_learning_rate": 0.005, "learning_rate": 0.02, "precision": "float32", "refit": False}
+EAGER |= {"cross_validate": False}  # it would make every test train several times
 
 
 def sentence(words, chance):

@@ -7,7 +7,7 @@ import sys
 import typer
 from safetensors import SafetensorError
 
-from hf_labelemb.cli import evaluate, explain, labels, listing, order, predict, publish, train
+from hf_labelemb.cli import calibrate, evaluate, explain, labels, listing, order, predict, publish, train
 from hf_labelemb.models.errors import InputError
 
 app = typer.Typer(
@@ -18,6 +18,7 @@ app = typer.Typer(
 )
 app.command()(train.train)
 app.command()(evaluate.evaluate)
+app.command()(calibrate.calibrate)
 app.command()(predict.predict)
 app.command()(explain.explain)
 app.add_typer(labels.app, name="labels")

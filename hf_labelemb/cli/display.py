@@ -11,6 +11,7 @@ from rich.text import Text
 from hf_labelemb.evaluation.scores import headline
 
 _SHOWN_LABELS = 15
+_LABEL_COLUMNS = ("precision", "recall", "f1", "rows")
 
 
 def _cell(value: Any) -> Text:
@@ -31,12 +32,13 @@ def print_scores(scores: dict[str, Any], source: str) -> None:
     tasks = scores["tasks"]
     for name, task in tasks.items():
         prefix = f"{name}: " if len(tasks) > 1 else ""
-        print_table(f"{prefix}Scores on {source}", ["metric", "value"], headline(task).items())
-        labels = [(label, *row.values()) for label, row in task["labels"].items() if row["rows"]]
+        positive = f"; precision and recall are those of {task['positive_label']!r}" if "positive_label" in task else ""
+        print_table(f"{prefix}Scores on {source}{positive}", ["metric", "value"], headline(task).items())
+        labels = [(label, *map(row.get, _LABEL_COLUMNS)) for label, row in task["labels"].items() if row["rows"]]
         title = "By label"
         if len(labels) > _SHOWN_LABELS:
             title = f"The {_SHOWN_LABELS} weakest of {len(labels):,} labels"
             labels = sorted(labels, key=lambda row: row[3])[:_SHOWN_LABELS]
-        print_table(prefix + title, ["label", "precision", "recall", "f1", "rows"], labels)
+        print_table(prefix + title, ["label", *_LABEL_COLUMNS], labels)
     if len(tasks) > 1:
         print_table("Mean over tasks", ["metric", "value"], headline(scores).items())

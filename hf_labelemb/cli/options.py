@@ -7,12 +7,18 @@ from typer import Argument, Option
 
 from hf_labelemb.data.columns import Columns
 
-_COLUMNS, _READING, _HUB = "Columns", "Reading files", "The Hub and the model card"
+_DECISIONS, _COLUMNS, _READING, _HUB = "Decisions", "Columns", "Reading files", "The Hub and the model card"
 
 Model = Annotated[str, Argument(help="A model's folder or Hub id.", show_default=False)]
 Revision = Annotated[str | None, Option(help="A branch, tag or commit of a Hub model.")]
 TaskName = Annotated[str | None, Option("--task", help="Which of the model's tasks.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+
+PositiveLabel = Annotated[str | None, Option(help="The label that matters most.", rich_help_panel=_DECISIONS)]
+TargetPrecision = Annotated[
+    float | None, Option(help="Such as 0.9: of the positive label, or of all answers.", rich_help_panel=_DECISIONS)
+]
+TargetRecall = Annotated[float | None, Option(help="Of the positive label.", rich_help_panel=_DECISIONS)]
 
 TextColumns = Annotated[list[str] | None, Option(help="A name or path; repeat it to join.", rich_help_panel=_COLUMNS)]
 LabelColumns = Annotated[

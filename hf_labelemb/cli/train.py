@@ -41,6 +41,12 @@ def train(
     assignments: Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="One setting.")] = None,
     resume: Annotated[bool, Option("--resume", help="Continue an interrupted run.")] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the model or unfinished run at --out.")] = False,
+    positive_label: options.PositiveLabel = None,
+    target_precision: options.TargetPrecision = None,
+    target_recall: options.TargetRecall = None,
+    keep_label_spellings: Annotated[
+        bool, Option("--keep-label-spellings", help="Keep labels apart that differ only in case or final punctuation.")
+    ] = False,
     text_column: options.TextColumns = None,
     label_column: options.LabelColumns = None,
     tag_column: options.TagColumns = None,
@@ -81,8 +87,9 @@ def train(
 
     from hf_labelemb.training.fit import fit  # Trainer takes seconds to import
 
-    flags = {"preset": preset, "architecture": architecture, "encoder": encoder, "seed": seed}
-    flags["path_separator"] = path_separator
+    flags: dict[str, object] = {"preset": preset, "architecture": architecture, "encoder": encoder, "seed": seed}
+    flags |= {"path_separator": path_separator, "keep_label_spellings": keep_label_spellings or None}
+    flags |= {"positive_label": positive_label, "target_precision": target_precision, "target_recall": target_recall}
     settings = recipe.settings | (read_settings(config) if config else {})
     settings |= {key: value for key, value in flags.items() if value is not None} | parse_assignments(assignments or [])
     if not start_from:

@@ -2,19 +2,16 @@
 
 import difflib
 import logging
-import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
-from hf_labelemb.data.examples import Examples, Target
+from hf_labelemb.data.examples import Examples, label_counts, names_of
 from hf_labelemb.data.limits import MAX_LABELS
 from hf_labelemb.data.targets import known_task
 from hf_labelemb.data.texts import label_name
 from hf_labelemb.models.errors import InputError, quoted
 from hf_labelemb.models.label_set import Label, LabelSet, Task
-
-__all__ = ["build_label_set", "check_known", "label_name"]
 
 logger = logging.getLogger(__name__)
 
@@ -35,8 +32,11 @@ def build_label_set(examples: Examples, described: Sequence[tuple[str | None, La
     return label_set
 
 
-def check_known(examples: Examples, label_set: LabelSet) -> None:
-    """Refuse the first row whose task or label the model does not have."""
+def with_unseen_labels(examples: Examples, label_set: LabelSet) -> LabelSet:
+    """`label_set` with the rows' other labels at the end of their tasks, so that they can be scored as missed.
+
+    A task that the model lacks is refused, and so are rows whose labels are mostly unseen: that is the wrong file.
+    """
     for name, targets in examples.targets.items():
         task = known_task(label_set, name)
         if task is None:
@@ -45,28 +45,27 @@ def check_known(examples: Examples, label_set: LabelSet) -> None:
                     f"{examples.where(labelled[0])}: the task {name!r} is not in the training data, whose tasks are "
                     f"{quoted(label_set.task_names)}. Name the rows' task, or their label column, after one of those."
                 )
-        elif unknown := [label for label in _count(targets) if label not in task.positions]:
-            close = difflib.get_close_matches(unknown[0], task.names, n=1)
-            hint = f"Did you mean {close[0]!r}?" if close else f"The known labels are {quoted(task.names)}."
-            others = f" Also unknown: {quoted(unknown[1:], limit=5)}." if unknown[1:] else ""
-            raise InputError(
-                f"{_first_place(examples, name, unknown[0])}: the label {unknown[0]!r}{_of_task(examples, name)} is "
-                f"not in the training data. {hint} Correct or remove the row, or train with that label.{others}"
-            )
-
-
-def _count(targets: list[Target]) -> Counter[str]:
-    if list in set(map(type, targets)):
-        return Counter(name for target in targets for name in _as_names(target))
-    return Counter(filter(None, targets))  # type: ignore[arg-type]
-
-
-def _as_names(target: Target) -> list[str]:
-    return [target] if isinstance(target, str) else target or []
+            continue
+        counts = label_counts(targets)
+        if not (unseen := [label for label in counts if label not in task.positions]):
+            continue
+        close = difflib.get_close_matches(unseen[0], task.names, n=1)
+        problem = (
+            f"{_first_place(examples, name, unseen[0])}: the label {unseen[0]!r}{_of_task(examples, name)} is not in "
+            "the training data. "
+            + (f"Did you mean {close[0]!r}?" if close else f"The known labels are {quoted(task.names)}.")
+            + (f" Also unseen: {quoted(unseen[1:], limit=5)}." if unseen[1:] else "")
+        )
+        missed = sum(counts[label] for label in unseen)
+        if 2 * missed > counts.total():
+            raise InputError(f"{problem} Most of the labels here are unseen, so check the file and its label column.")
+        logger.warning(f"{problem} Unseen labels are counted as missed: {missed:,} of {counts.total():,}.")
+        label_set = label_set.with_task(task.with_labels(task.labels + tuple(map(Label, unseen))))
+    return label_set
 
 
 def _first_place(examples: Examples, task: str, label: str) -> str:
-    return examples.where(next(row for row, target in enumerate(examples.targets[task]) if label in _as_names(target)))
+    return examples.where(next(row for row, target in enumerate(examples.targets[task]) if label in names_of(target)))
 
 
 def _of_task(examples: Examples, name: str) -> str:
@@ -74,14 +73,13 @@ def _of_task(examples: Examples, name: str) -> str:
 
 
 def _build_task(examples: Examples, name: str, descriptions: dict[tuple[str | None, str], Label]) -> Task:
-    counts = _count(examples.targets[name])
+    counts = label_counts(examples.targets[name])
     multi_label = list in set(map(type, examples.targets[name]))
     value_type = examples.value_types.get(name, "str")
     described = {label: descriptions.get((name, label)) or descriptions.get((None, label)) for label in counts}
     _check_label_count(examples, name, counts, multi_label)
     if not any(described.values()):
         _refuse_ids(examples, name, counts)
-    _report_near_twins(examples, name, counts)
 
     names = sorted(counts, key={"int": int, "float": float}.get(value_type, str))
     labels = tuple(replace(described[label] or Label(label), name=label) for label in names)
@@ -119,28 +117,6 @@ def _refuse_ids(examples: Examples, name: str, counts: Counter[str]) -> None:
             f"once, such as {one_offs[0][:80]!r} ({_first_place(examples, name, one_offs[0])}). "
             "Pass the right column with --label-column, or describe the labels with --labels if they are meant."
         )
-
-
-def near_twins(names: Iterable[str]) -> list[list[str]]:
-    """Sets of names that differ only in case, character width or a final period."""
-    spellings: dict[str, list[str]] = {}
-    for name in names:
-        spellings.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), []).append(name)
-    return [twins for twins in spellings.values() if len(twins) > 1]
-
-
-def _report_near_twins(examples: Examples, name: str, counts: Counter[str]) -> None:
-    clashes = near_twins(label for label, _ in counts.most_common())
-    for labels in clashes[:5]:
-        logger.warning(
-            "The labels %s%s differ only in %s and are kept apart (see %s). Spell them alike if they are one label.",
-            quoted(labels),
-            _of_task(examples, name),
-            "case" if len({label.casefold() for label in labels}) == 1 else "how they are typed",
-            _first_place(examples, name, labels[-1]),
-        )
-    if clashes[5:]:
-        logger.warning("%d more sets of labels differ only in case or in how they are typed.", len(clashes[5:]))
 
 
 def _report_blanks(examples: Examples) -> None:

@@ -4,6 +4,7 @@ import logging
 import sys
 from collections.abc import Iterable, Mapping, Set
 from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -68,6 +69,23 @@ def as_examples(
     if groups is not None:
         examples.groups = _names(groups, "groups", count)
     return conform(examples, label_set) if label_set else examples
+
+
+def with_weights(examples: Examples, sample_weight: Any) -> Examples:
+    """`sample_weight` holds a number from 0 up for each text. A row that weighs 0 counts as not labelled."""
+    if sample_weight is None:
+        return examples
+    weights = _as_list(sample_weight, "sample_weight", len(examples.texts))
+    for row, weight in enumerate(weights):
+        if not (isinstance(weight, Real) and 0 <= float(weight) < np.inf):
+            raise InputError(f"{_where(row)}: sample_weight is {weight!r}, but must be a number from 0 up.")
+    if not any(weights):
+        raise InputError("Every sample_weight is zero, so there is no row to learn from.")
+    targets = {
+        task: [target if weight else None for target, weight in zip(column, weights, strict=True)]
+        for task, column in examples.targets.items()
+    }
+    return replace(examples, targets=targets, weights=list(map(float, weights)))
 
 
 def with_given_parents(examples: Examples, parents: Any, label_set: LabelSet | None = None) -> Examples:

@@ -18,6 +18,31 @@ def hold_out(examples: Examples, rows: int, seed: int) -> tuple[np.ndarray, np.n
     """
     if rows <= 0 or not examples.texts or not examples.targets:
         return np.arange(len(examples.texts)), np.arange(0)
+    unit_of_row, sizes, queue = _movable_units(examples, 2 * rows, seed)
+    held = np.zeros(len(sizes), dtype=bool)
+    held[queue[np.cumsum(sizes[queue]) - sizes[queue] / 2 <= rows]] = True
+    return np.flatnonzero(~held[unit_of_row]), np.flatnonzero(held[unit_of_row])
+
+
+def folds(examples: Examples, count: int, seed: int) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Up to `count` splits as `hold_out` makes them, in which no row is held out twice.
+
+    A label that has one unit is always trained on.
+    """
+    unit_of_row, sizes, queue = _movable_units(examples, len(examples.texts) // 2, seed, keeps_one=False)
+    fold_of_unit = np.full(len(sizes), -1)
+    fold_of_unit[queue] = (np.cumsum(sizes[queue]) - sizes[queue]) * count // max(sizes[queue].sum(), 1)
+    fold_of_row = fold_of_unit[unit_of_row]
+    return [
+        (np.flatnonzero(fold_of_row != fold), np.flatnonzero(fold_of_row == fold))
+        for fold in np.unique(fold_of_unit[queue])
+    ]
+
+
+def _movable_units(
+    examples: Examples, most_rows: int, seed: int, keeps_one: bool = True
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each row's unit, each unit's size, and the units that may be held out, in a stratified random order."""
     random = np.random.default_rng(seed)
     unit_of_row = _units(examples)
     unit_of_row = random.permutation(unit_of_row.max() + 1)[unit_of_row]  # from here on, unit order is random order
@@ -34,14 +59,14 @@ def hold_out(examples: Examples, rows: int, seed: int) -> tuple[np.ndarray, np.n
     # Each label's largest unit stays, as do units that would overshoot by far and those with nothing to score.
     largest = np.full(len(counts), -1)
     np.maximum.at(largest, pair_labels, sizes[pair_units] * len(sizes) + pair_units)
-    movable = (strata != unlabelled) & (sizes <= 2 * rows)
-    movable[largest[largest >= 0] % len(sizes)] = False
+    movable = (strata != unlabelled) & (sizes <= most_rows)
+    stays = largest >= 0
+    if not keeps_one:
+        stays &= largest // len(sizes) >= counts
+    movable[largest[stays] % len(sizes)] = False
 
     queue = _evenly_mixed(strata, sizes, random)
-    queue = queue[movable[queue]]
-    held = np.zeros(len(sizes), dtype=bool)
-    held[queue[np.cumsum(sizes[queue]) - sizes[queue] / 2 <= rows]] = True
-    return np.flatnonzero(~held[unit_of_row]), np.flatnonzero(held[unit_of_row])
+    return unit_of_row, sizes, queue[movable[queue]]
 
 
 def _units(examples: Examples) -> np.ndarray:

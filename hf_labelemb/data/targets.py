@@ -33,7 +33,7 @@ def rows_by_task(names: Sequence[str], labels: Sequence[object], where: Callable
 
 
 def conform(examples: Examples, label_set: LabelSet) -> Examples:
-    """Give each target the shape and spelling of the model's task. Unknown names are left for `check_known`."""
+    """Give each target the shape and spelling of the model's task. Unknown names are left for `with_unseen_labels`."""
     targets, value_types = dict(examples.targets), dict(examples.value_types)
     for task in label_set.tasks:
         if task.name in targets:

@@ -1,7 +1,7 @@
 """Tokenized examples, which a classifier is scored and trained on in packed batches."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,8 @@ class TokenDataset(Dataset):
     rows: Tensor  # each item's text in `tokens`
     task_ids: Tensor
     gold: Packed  # each item's label positions
+    weights: Tensor | None = None  # of each text in `tokens`
+    noise: Callable[[Tensor], Packed] | None = None  # gives a batch the tokens of its rows, in place of `tokens`
 
     @classmethod
     def from_examples(cls, examples: Examples, tokens: Packed, label_set: LabelSet) -> "TokenDataset":
@@ -39,7 +41,15 @@ class TokenDataset(Dataset):
                     rows.append(row)
                     task_ids.append(task_id)
                     gold.append([positions[target]] if isinstance(target, str) else [positions[tag] for tag in target])
-        return cls(label_set, tokens, torch.tensor(rows).long(), torch.tensor(task_ids).long(), pack(gold))
+        weights = None if examples.weights is None else torch.tensor(examples.weights)
+        weights = None if weights is None else weights / weights[weights > 0].mean()
+        return cls(label_set, tokens, torch.tensor(rows).long(), torch.tensor(task_ids).long(), pack(gold), weights)
+
+    @classmethod
+    def join(cls, parts: Sequence["TokenDataset"]) -> "TokenDataset":
+        """The items of datasets that share their texts."""
+        rows, task_ids = torch.cat([part.rows for part in parts]), torch.cat([part.task_ids for part in parts])
+        return replace(parts[0], rows=rows, task_ids=task_ids, gold=Packed.join([part.gold for part in parts]))
 
     @classmethod
     def from_features(cls, features: Iterable[dict[str, Any]], config: LabelEmbeddingConfig) -> "TokenDataset":
@@ -65,11 +75,29 @@ class TokenDataset(Dataset):
     def __getitems__(self, items: Sequence[int]) -> dict[str, Tensor]:
         """A whole batch of one task, as the arguments of `forward`."""
         batch = self.take(torch.as_tensor(items))
-        texts = batch.texts()
-        return {"input_ids": texts.ids, "lengths": texts.lengths, "task_ids": batch.task_ids, "labels": batch.targets()}
+        texts = self.noise(batch.rows) if self.noise else batch.texts()
+        inputs = {
+            "input_ids": texts.ids,
+            "lengths": texts.lengths,
+            "task_ids": batch.task_ids,
+            "labels": batch.targets(),
+        }
+        return inputs if self.weights is None else inputs | {"sample_weight": batch.row_weights()}
 
     def take(self, items: Tensor) -> "TokenDataset":
-        return TokenDataset(self.label_set, self.tokens, self.rows[items], self.task_ids[items], self.gold.take(items))
+        return replace(self, rows=self.rows[items], task_ids=self.task_ids[items], gold=self.gold.take(items))
+
+    def known_to(self, label_set: LabelSet) -> "TokenDataset":
+        """Without the labels that come after those of `label_set`, and the items whose one label is such."""
+        sizes = torch.tensor([len(task.labels) for task in label_set.tasks])
+        takes_tags = torch.tensor([task.multi_label for task in label_set.tasks])
+        is_known = self.gold.ids < sizes[self.task_ids][self.gold.segment_ids]
+        known = replace(self, label_set=label_set, gold=Packed(self.gold.ids[is_known], self.gold.sum(is_known.long())))
+        return known.take((takes_tags[self.task_ids] | (known.gold.lengths > 0)).nonzero()[:, 0])
+
+    def row_weights(self) -> Tensor:
+        """The weight of each item, [N]."""
+        return torch.ones(len(self)) if self.weights is None else self.weights[self.rows]
 
     def of_rows(self, rows: np.ndarray) -> "TokenDataset":
         return self.take(torch.isin(self.rows, torch.from_numpy(rows)).nonzero()[:, 0])

@@ -81,6 +81,16 @@ def ranking_scores(gold: np.ndarray, probabilities: np.ndarray) -> dict[str, flo
     return scores
 
 
+def positive_scores(of_label: dict[str, Any], is_hit: np.ndarray, probabilities: np.ndarray) -> dict[str, float]:
+    """Of the label that matters most, from its entry under `labels`. Average precision needs a row that has it."""
+    from sklearn.metrics import average_precision_score
+
+    scores = {name: of_label[name] for name in ("precision", "recall")}
+    return scores | (
+        {"average_precision": float(average_precision_score(is_hit, probabilities))} if is_hit.any() else {}
+    )
+
+
 def headline(scores: dict[str, Any]) -> dict[str, float]:
     """Just the metrics, without counts and per-label detail."""
     return {name: value for name, value in scores.items() if isinstance(value, float)}

@@ -1,7 +1,7 @@
-"""What all classifiers share: the forward signature, windows, task selection, the main loss and the temperature."""
+"""What all classifiers share: the forward signature, windows, task selection, the main loss and calibration."""
 
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import torch
@@ -11,11 +11,12 @@ from transformers import PreTrainedModel
 from transformers.utils import ModelOutput
 
 from .configuration import EncoderConfig, LabelEmbeddingConfig
-from .decisions import BatchPredictions, decide
+from .decisions import BatchPredictions, Readings, decide, probabilities_of
 from .encoders import Encoder, TokenTable, build_encoder
 from .errors import InputError
 from .packed import Packed
 from .weight_cache import WeightCache, is_predicting
+from .windows import Windows, fits_one_window, windows_of
 
 NOT_LABELLED = -100
 # Tokens x labels in one batch, by `scores_each_token`. Bounds memory, and keeps the work in the processor's cache.
@@ -162,22 +163,23 @@ class LabelEmbeddingModel(ZooModel):
             )
             return F.linear(F.normalize(embeddings.to(vectors.dtype), dim=1), vectors, self.label_bias[rows])
 
-    def windows(self, tokens: Packed) -> tuple[Packed, Tensor]:
-        """The longer a text, the smaller its windows: a short request would drown in a full window of other talk."""
-        longest = self.config.window
-        shortest = min(self.config.shortest_window or longest, longest)
-        return tokens.windows((longest**2 // tokens.lengths.clamp(min=longest)).clamp(min=shortest))
-
-    def score_texts(self, tokens: Packed, task_id: int) -> Scores:
+    def score_texts(self, tokens: Packed, task_id: int, calibrated: bool = True) -> Scores:
         """Score any number of texts of any length. A label gets its best score over a text's windows."""
-        if not torch.jit.is_tracing() and int(tokens.lengths.max()) <= self.config.window:
+        if not torch.jit.is_tracing() and fits_one_window(tokens, self.config):
             scores = self._score_in_batches(tokens, task_id)
         else:
-            windows, texts = self.windows(tokens)
-            scores = _best_of_windows(self._score_in_batches(windows, task_id), texts, tokens.count)
-        if self.training:
+            windows = windows_of(tokens, self.config)
+            scores = _best_of_windows(self.score_windows(windows, task_id), windows.texts, tokens.count)
+        if self.training or not calibrated:
             return scores
-        return Scores(scores.logits / self.config.decision(task_id).temperature, scores.embeddings)
+        task = self.config.label_set.tasks[task_id]
+        return Scores(self.config.decision(task_id).calibrated(scores.logits, task), scores.embeddings)
+
+    def score_windows(self, windows: Windows, task_id: int) -> Scores:
+        """Uncalibrated. What an email quotes wins only where it fits a label much better than the new message does."""
+        scores = self._score_in_batches(windows.tokens, task_id)
+        penalty = self.config.quote_penalty * self.config.scale(task_id) * windows.quoted[:, None].float()
+        return replace(scores, logits=scores.logits - penalty)
 
     def _score_in_batches(self, tokens: Packed, task_id: int) -> Scores:
         if torch.jit.is_tracing():  # an exported graph takes one path, whatever the size
@@ -198,11 +200,20 @@ class LabelEmbeddingModel(ZooModel):
         segment_ids = torch.searchsorted(tokens.ends, (tokens.ids == unknown).nonzero()[:, 0], right=True)
         return (2 * torch.bincount(segment_ids, minlength=tokens.count) > tokens.lengths) | (tokens.lengths == 0)
 
+    def readings(self, tokens: Packed, task_id: int, scores: Scores) -> Readings:
+        """What decisions need to know of texts that have these `scores`."""
+        anchors = F.normalize(self.anchors(task_id).float()).index_select(0, scores.logits.argmax(1))
+        likeness = torch.linalg.vecdot(F.normalize(scores.embeddings.float()), anchors)
+        windows = torch.ones_like(tokens.lengths)
+        if torch.jit.is_tracing() or not fits_one_window(tokens, self.config):
+            cut = windows_of(tokens, self.config)
+            windows = torch.zeros_like(windows).index_add(0, cut.texts, (~cut.quoted).long())
+        return Readings(scores.logits, likeness, windows, self.unreadable(tokens))
+
     def decide(self, tokens: Packed, task_id: int, scores: Scores | None = None) -> BatchPredictions:
         """Apply the task's thresholds and abstention to texts, reading them unless their `scores` are given."""
-        scores, task = scores or self.score_texts(tokens, task_id), self.config.label_set.tasks[task_id]
-        decision = self.config.decision(task_id)
-        return decide(task, decision, scores.logits, scores.embeddings, self.anchors(task_id), self.unreadable(tokens))
+        readings = self.readings(tokens, task_id, scores or self.score_texts(tokens, task_id))
+        return decide(self.config.label_set.tasks[task_id], self.config.decision(task_id), readings)
 
     def anchors(self, task_id: int) -> Tensor:
         """Where each of the task's labels lies among the text embeddings, [K, width]."""
@@ -218,6 +229,7 @@ class LabelEmbeddingModel(ZooModel):
         labels: Tensor | None = None,
         lengths: Tensor | None = None,
         output_attentions: bool = False,
+        sample_weight: Tensor | None = None,
         **kwargs: Any,
     ) -> ClassifierOutput:
         """Classify a batch of one task.
@@ -228,21 +240,23 @@ class LabelEmbeddingModel(ZooModel):
             task_ids: [B], all alike, indexing `config.label_set.tasks`. Defaults to `config.default_task`.
             labels: [B] label positions, or for tags [B, K] of 0 and 1. A row of -100 stays out of the loss.
             output_attentions: also return the weight of each token, if the architecture has one.
+            sample_weight: [B], how much each row counts in the main loss.
         """
         tokens = Packed.from_padded(input_ids, attention_mask) if lengths is None else Packed(input_ids, lengths)
         task_id = self.config.task_id() if task_ids is None else _only_task(task_ids)
         scores = self.score_texts(tokens, task_id)
         attentions = None
         if output_attentions:
-            attention = self.score(self.windows(tokens)[0], task_id).attention
-            attentions = None if attention is None else tokens.pad(attention)
+            windows = windows_of(tokens, self.config)
+            if (attention := self.score(windows.tokens, task_id).attention) is not None:
+                attentions = tokens.pad(attention.new_zeros(tokens.ids.shape).index_put((windows.places,), attention))
         if labels is None:
             return ClassifierOutput(logits=scores.logits, attentions=attentions)
         losses = self.extra_losses(scores, labels, task_id) if self.training else {}
-        loss = sum(losses.values(), self.main_loss(scores.logits, labels, task_id))
+        loss = sum(losses.values(), self.main_loss(scores.logits, labels, task_id, sample_weight))
         return ClassifierOutput(loss=loss, logits=scores.logits, attentions=attentions, losses=losses or None)
 
-    def main_loss(self, logits: Tensor, targets: Tensor, task_id: int) -> Tensor:
+    def main_loss(self, logits: Tensor, targets: Tensor, task_id: int, sample_weight: Tensor | None = None) -> Tensor:
         """Cross-entropy, or for tags binary cross-entropy summed over them; the mean over rows."""
         task = self.config.label_set.tasks[task_id]
         weights = self.label_loss_weights[self.config.label_set.rows(task_id)].float()
@@ -250,20 +264,29 @@ class LabelEmbeddingModel(ZooModel):
         if targets.shape != expected:
             kind = "multi-label: one 0 or 1 per tag" if task.multi_label else "single-label: one label position per row"
             raise InputError(f"labels has shape {list(targets.shape)}, not {list(expected)}. {task.name!r} is {kind}.")
+        logits = logits.float()
+        if self.training and self.config.adversarial_radius:
+            logits = logits + self._adversarial_shift(logits.detach(), targets, task_id)
         if task.multi_label:
             known = weights * (targets.float() != NOT_LABELLED)
-            total = F.binary_cross_entropy_with_logits(logits.float(), targets.float(), known, reduction="sum")
+            losses = F.binary_cross_entropy_with_logits(logits, targets.float(), known, reduction="none").sum(1)
         else:
-            smoothing, logits = self.config.label_smoothing, logits.float() - self._logit_adjustment(task_id)
-            total = F.cross_entropy(logits, targets.long(), weights, reduction="sum", label_smoothing=smoothing)
-        return total / len(logits)
+            # Weighing a label's rows multiplies its odds. Doing that here keeps it out of the model's own logits.
+            logits, smoothing = logits + weights.log() * self.training, self.config.label_smoothing
+            losses = F.cross_entropy(logits, targets.long(), weights, reduction="none", label_smoothing=smoothing)
+        return (losses if sample_weight is None else losses * sample_weight).mean()
 
-    def _logit_adjustment(self, task_id: int) -> Tensor | float:
-        """A label with few rows must win by a margin in training, or it would be memorised and never predicted."""
-        if not (self.training and self.config.rare_label_rows):
-            return 0.0
-        counts = self.label_counts[self.config.label_set.rows(task_id)].float()
-        return (self.config.rare_label_rows / counts.clamp(min=1)).log1p()
+    def _adversarial_shift(self, logits: Tensor, targets: Tensor, task_id: int) -> Tensor:
+        """How cosine logits change when each text's direction moves `adversarial_radius` the worst way (FGM)."""
+        task, rows = self.config.label_set.tasks[task_id], self.config.label_set.rows(task_id)
+        gold = (
+            targets.float().clamp(min=0)
+            if task.multi_label
+            else F.one_hot(targets.long().clamp(min=0), logits.shape[1])
+        )
+        vectors = F.normalize(self.label_vectors[rows].float())
+        worst = F.normalize((probabilities_of(logits, task) - gold) @ vectors.detach(), eps=1e-20)
+        return self.config.adversarial_radius * self.config.scale(task_id) * worst @ vectors.T
 
 
 def _only_task(task_ids: Tensor) -> int:

@@ -1,7 +1,7 @@
 """The configs that all architectures extend. A field made by `setting` can also be set in training settings."""
 
 import operator
-from dataclasses import asdict, field, fields
+from dataclasses import asdict, field, fields, replace
 from typing import Any, ClassVar, Literal, TypedDict, get_args
 
 from transformers import AutoConfig, PretrainedConfig
@@ -11,7 +11,7 @@ from .decisions import Decision
 from .errors import InputError, quoted
 from .label_set import DEFAULT_TASK, Label, LabelSet, Task
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RANDOM_ENCODER = "random"  # the name of an encoder that starts from no pretrained weights
 EncoderType = Literal["static", "region", "gru", "bilstm", "transformer"]
 _EAGER_ATTENTION_LENGTH = 256  # up to here, fused attention is slower on a CPU; beyond, its saving of memory counts
@@ -51,6 +51,7 @@ class EncoderConfig(PretrainedConfig):
     bigram_size: int = setting(0, at_least=0)
     bigram_buckets: int = setting(2**18, at_least=1)
     spelling_buckets: int = setting(0, at_least=0)
+    spelling_parts: int = setting(6, at_least=1)
     token_dropout: float = setting(0.0, at_least=0, below=1)
     region_radius: int = setting(3, at_least=0)
     recurrent_size: int = setting(100, at_least=1)
@@ -67,6 +68,7 @@ class EncoderConfig(PretrainedConfig):
                 f"This model is saved in format {self.format_version}, and this release of hf_labelemb reads up to "
                 f"format {FORMAT_VERSION}. Upgrade hf_labelemb."
             )
+        self.format_version = FORMAT_VERSION  # what an earlier format lacks has its default
         if self.encoder_type not in self.encoder_types:
             raise InputError(
                 f"{self.model_type} cannot run on a {self.encoder_type!r} encoder, only {quoted(self.encoder_types)}."
@@ -116,6 +118,9 @@ class LabelEmbeddingConfig(EncoderConfig):
     tag_logit_scale: float = setting(20.0, above=0)
     label_smoothing: float = setting(0.0, at_least=0, below=1)
     rare_label_rows: int = setting(0, at_least=0)
+    adversarial_radius: float = setting(0.0, at_least=0)
+    quote_penalty: float = setting(0.35, at_least=0)
+    quote_ids: list[int] = field(default_factory=list)  # the tokens around what an email quotes; no encoder reads them
 
     def __post_init__(self, **kwargs: Any) -> None:
         if isinstance(self.label_set, dict):
@@ -124,6 +129,10 @@ class LabelEmbeddingConfig(EncoderConfig):
             self.label_set = self._one_task(kwargs.pop("num_labels", 2))
         stored: dict[str, Any] = self.decisions
         self.decisions = {task: Decision(**one) if isinstance(one, dict) else one for task, one in stored.items()}
+        if self.format_version == 1:
+            for task_id, task in enumerate(self.label_set.tasks):
+                if task.multi_label:
+                    self.decisions[task.name] = replace(self.decision(task_id), abstains_without_tags=True)
         self.default_task = self.default_task or self.label_set.tasks[0].name
         super().__post_init__(**kwargs)
 

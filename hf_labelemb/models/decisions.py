@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from .hierarchy import surest_nodes
 from .label_set import Task
@@ -18,40 +18,77 @@ UNFITTED_ABSTAIN_THRESHOLD = 0.1  # for labels that have no validation rows
 
 @dataclass(frozen=True)
 class Decision:
-    """The rules of one task, and in `source` the rows that they were fitted on."""
+    """The rules of one task, and in `source` the rows that they were fitted on. Each dict is by label name."""
 
     temperature: float = 1.0
-    thresholds: dict[str, float] = field(default_factory=dict)  # by tag: the probability from which it applies
+    offsets: dict[str, float] = field(default_factory=dict)  # added to the logits, after the temperature
+    positive_label: str | None = None  # the label that matters most; evaluation reports on it
+    # The probability from which a tag applies, or from which `positive_label` is the answer.
+    thresholds: dict[str, float] = field(default_factory=dict)
     min_tags: int = 0
+    abstains_without_tags: bool = False  # as taggers saved in format 1 do
     min_fit: float = -2.0  # the abstain threshold on `in_scope_score`, under the name it is saved by
-    own_min_fits: dict[str, float] = field(default_factory=dict)  # by label, for those added after training
+    own_min_fits: dict[str, float] = field(default_factory=dict)  # for labels added after training
+    window_penalty: float = 0.0  # see `in_scope_score`
     min_score: float = 0.0  # abstain below this probability
+    own_min_scores: dict[str, float] = field(default_factory=dict)  # for labels that need a higher one
     parent_fallback: float = 0.0  # answer with the parent below this probability
     source: str = "defaults"
 
     def threshold_of(self, tag: str) -> float:
         return self.thresholds.get(tag, DEFAULT_THRESHOLD)
 
-    def abstain_threshold_of(self, best: Tensor, task: Task) -> Tensor:
-        """The abstain threshold of each of the labels at the positions `best`."""
-        limits = torch.full((len(task.labels),), self.min_fit)
-        for name, limit in self.own_min_fits.items():
-            limits[task.positions[name]] = limit
-        return limits.to(best.device)[best]
+    @cached_property
+    def _columns(self) -> dict[str, tuple[Task, np.ndarray]]:
+        return {}
+
+    def column(self, rule: str, default: float, task: Task) -> np.ndarray:
+        """The dict named `rule` as a value for each of the task's labels, [K]."""
+        if self._columns.get(rule, (None,))[0] is not task:
+            by_label = getattr(self, rule)
+            self._columns[rule] = task, np.array([by_label.get(name, default) for name in task.names], np.float32)
+        return self._columns[rule][1]
 
     def for_labels(self, new_names: Mapping[str, str]) -> "Decision":
         """The rules of only these labels, each under its new name."""
+        by_label: dict[str, Any] = {
+            rule: {new_names[name]: value for name, value in getattr(self, rule).items() if name in new_names}
+            for rule in ("offsets", "thresholds", "own_min_fits", "own_min_scores")
+        }
+        return replace(self, positive_label=new_names.get(self.positive_label or ""), **by_label)
 
-        def kept(by_label: dict[str, float]) -> dict[str, float]:
-            return {new_names[name]: value for name, value in by_label.items() if name in new_names}
-
-        return replace(self, thresholds=kept(self.thresholds), own_min_fits=kept(self.own_min_fits))
+    def calibrated(self, logits: Tensor, task: Task) -> Tensor:
+        logits = logits / self.temperature
+        return logits + _beside(logits, self.column("offsets", 0.0, task)) if self.offsets else logits
 
     def tags(self, probabilities: Tensor, task: Task) -> Tensor:
         """Which tags apply, [B, K]."""
-        margins = probabilities - probabilities.new_tensor([self.threshold_of(name) for name in task.names])
+        margins = probabilities - _beside(probabilities, self.column("thresholds", DEFAULT_THRESHOLD, task))
         chosen = margins >= 0
         return chosen.scatter(1, margins.topk(min(self.min_tags, len(task.names))).indices, True)
+
+    def labels(self, probabilities: Tensor, task: Task) -> Tensor:
+        """Each text's label, [B]: the likeliest, unless the positive label has a threshold of its own."""
+        if self.positive_label not in self.thresholds:
+            return probabilities.argmax(1)
+        positive = task.positions[self.positive_label]
+        is_positive = torch.arange(len(task.labels), device=probabilities.device) == positive
+        others = probabilities.masked_fill(is_positive, -1).argmax(1)
+        return others.masked_fill(probabilities[:, positive] >= self.thresholds[self.positive_label], positive)
+
+
+def _beside(tensor: Tensor, values: np.ndarray) -> Tensor:
+    return torch.from_numpy(values).to(tensor.device)
+
+
+@dataclass(frozen=True)
+class Readings:
+    """All that decisions need to know of B texts."""
+
+    logits: Tensor  # [B, K]
+    likeness: Tensor  # [B]; the cosine between the text and the label with the highest logit
+    windows: Tensor  # [B]; how many windows the text was read in
+    unreadable: Tensor  # [B]
 
 
 @dataclass(frozen=True)
@@ -59,7 +96,8 @@ class Answer:
     """The answer for one text.
 
     `label` is the best label and `score` its probability, also when the model has `abstained`. `labels` holds the
-    tags that apply, best first, or for a single-label task just `label`. A tagger abstains when no tag applies.
+    tags that apply, best first, or for a single-label task just `label`. A text with no tags has no `labels`,
+    which is an answer: a tagger abstains only on a text that it cannot read.
     """
 
     label: Any
@@ -83,13 +121,19 @@ class BatchPredictions:
     probabilities: Tensor  # [B, K]
     tags: Tensor | None  # [B, K], for a multi-label task
     abstained: Tensor  # [B]
+    labels: Tensor | None = None  # [B]; each text's label, if it may be another than the likeliest
     fallback: tuple[Tensor, Tensor] | None = None  # `best`, where a parent may stand in for a label
+
+    @cached_property
+    def top(self) -> tuple[Tensor, Tensor]:
+        """The probability and the position of each text's label, [B] each."""
+        labels = self.probabilities.argmax(1) if self.labels is None else self.labels
+        return self.probabilities.gather(1, labels[:, None])[:, 0], labels
 
     @cached_property
     def best(self) -> tuple[Tensor, Tensor]:
         """The probability of each text's answer, and the answer's place in `task.nodes`, [B] each."""
-        scores, nodes = self.fallback or self.probabilities.max(1)
-        return scores, nodes
+        return self.fallback or self.top
 
     @cached_property
     def _values(self) -> list[Any]:
@@ -127,23 +171,30 @@ def probabilities_of(logits: Tensor, task: Task) -> Tensor:
     return logits.float().sigmoid() if task.multi_label else logits.float().softmax(-1)
 
 
-def in_scope_score(scores: Tensor, best: Tensor, embeddings: Tensor, anchors: Tensor) -> Tensor:
-    """How well each text fits its `best` label, [B]: its cosine to that label's anchor, tempered by its score."""
-    texts, own_anchors = embeddings.float(), F.normalize(anchors.float()).index_select(0, best)
-    cosines = torch.einsum("bd,bd->b", texts, own_anchors) / texts.norm(dim=1).clamp(min=1e-12)
-    return cosines + 0.1 * scores.log()
+def in_scope_score(readings: Readings, probabilities: Tensor, window_penalty: float) -> Tensor:
+    """How well each text fits its likeliest label, [B].
+
+    The best of many windows fits better than one window does by chance alone, by about √(log windows).
+    """
+    by_chance = window_penalty * readings.windows.float().log().sqrt()
+    return readings.likeness + 0.1 * probabilities.amax(1).log() - by_chance
 
 
-def decide(
-    task: Task, decision: Decision, logits: Tensor, embeddings: Tensor, anchors: Tensor, unreadable: Tensor
-) -> BatchPredictions:
-    probabilities = probabilities_of(logits, task)
+def decide(task: Task, decision: Decision, readings: Readings) -> BatchPredictions:
+    """Apply thresholds and abstention to `readings`, whose logits are calibrated."""
+    probabilities, unreadable = probabilities_of(readings.logits, task), readings.unreadable
     if task.multi_label:
         tags = decision.tags(probabilities, task) & ~unreadable[:, None]
-        return BatchPredictions(task, probabilities, tags, ~tags.any(1))
+        return BatchPredictions(
+            task, probabilities, tags, ~tags.any(1) if decision.abstains_without_tags else unreadable
+        )
+    labels = decision.labels(probabilities, task)
     falls_back = decision.parent_fallback and task.parents
-    fallback = surest_nodes(probabilities, task, decision.parent_fallback) if falls_back else None
-    scores, best = probabilities.max(1)
-    unsure = (fallback[0] if fallback else scores) < decision.min_score
-    unlike = in_scope_score(scores, best, embeddings, anchors) < decision.abstain_threshold_of(best, task)
-    return BatchPredictions(task, probabilities, None, unsure | unlike | unreadable, fallback)
+    fallback = surest_nodes(probabilities, labels, task, decision.parent_fallback) if falls_back else None
+    scores = fallback[0] if fallback else probabilities.gather(1, labels[:, None])[:, 0]
+    min_scores = _beside(scores, decision.column("own_min_scores", decision.min_score, task))
+    min_fits = _beside(scores, decision.column("own_min_fits", decision.min_fit, task))
+    unlike = in_scope_score(readings, probabilities, decision.window_penalty) < min_fits[labels]
+    return BatchPredictions(
+        task, probabilities, None, (scores < min_scores[labels]) | unlike | unreadable, labels, fallback
+    )

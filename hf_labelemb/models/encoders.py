@@ -14,7 +14,6 @@ from .weight_cache import WeightCache, is_predicting
 
 _BIGRAM_MULTIPLIER = 1_000_003  # a prime above any vocabulary size; part of the saved format
 _FEW_TOKENS = 128
-SPELLING_PARTS = 6
 
 
 class TokenTable(nn.Embedding):
@@ -29,7 +28,8 @@ class TokenTable(nn.Embedding):
         return self.weight
 
     def rows(self, ids: Tensor) -> Rows:
-        return Rows(self.whole(), ids, is_whole=True) if is_predicting(self) else self.distinct(ids)
+        pays = is_predicting(self) and 4 * ids.shape[0] > self.num_embeddings
+        return Rows(self.whole(), ids, is_whole=True) if pays else self.distinct(ids)
 
     def distinct(self, ids: Tensor) -> Rows:
         """Look each distinct id up once."""
@@ -50,10 +50,10 @@ class SpelledTable(TokenTable):
 
     parts_of: Tensor
 
-    def __init__(self, count: int, size: int, buckets: int) -> None:
+    def __init__(self, count: int, size: int, buckets: int, parts: int) -> None:
         super().__init__(count, size)
         self.parts = TokenTable(buckets + 1, size)
-        self.register_buffer("parts_of", torch.zeros(count, SPELLING_PARTS, dtype=torch.int32))  # 0 is no part
+        self.register_buffer("parts_of", torch.zeros(count, parts, dtype=torch.int32))  # 0 is no part
         self.weight_cache = WeightCache()
 
     def whole(self) -> Tensor:
@@ -62,10 +62,13 @@ class SpelledTable(TokenTable):
 
     def forward(self, input: Tensor) -> Tensor:
         parts = self.parts_of.index_select(0, input).long()
-        rows = self.parts.distinct(parts.flatten()) if self.training else Rows(self.parts.weight, parts)
-        weights = (parts > 0).to(rows.table.dtype)
-        weights = weights * weights.sum(1, keepdim=True).clamp(min=1).rsqrt()
-        shared = F.embedding_bag(rows.index.view_as(parts), rows.table, mode="sum", per_sample_weights=weights)
+        has_part = parts > 0
+        counts, present = has_part.sum(1), parts[has_part]
+        rows = self.parts.distinct(present) if self.training else Rows(self.parts.weight, present)
+        weights = counts.clamp(min=1).to(rows.table.dtype).rsqrt()[:, None].expand_as(parts)[has_part]
+        shared = F.embedding_bag(
+            rows.index, rows.table, counts.cumsum(0) - counts, mode="sum", per_sample_weights=weights
+        )
         return super().forward(input) + shared
 
 
@@ -109,7 +112,8 @@ class StaticEncoder(Encoder):
     def __init__(self, config: EncoderConfig) -> None:
         super().__init__()
         shape = (config.vocab_size, config.embedding_size)
-        self.words = SpelledTable(*shape, config.spelling_buckets) if config.spelling_buckets else TokenTable(*shape)
+        spelling = (config.spelling_buckets, config.spelling_parts)
+        self.words = SpelledTable(*shape, *spelling) if config.spelling_buckets else TokenTable(*shape)
         self.bigrams = TokenTable(config.bigram_buckets, config.bigram_size) if config.bigram_size else None
         self.token_dropout = config.token_dropout
         self.width = config.embedding_size + config.bigram_size

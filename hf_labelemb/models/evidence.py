@@ -3,7 +3,7 @@
 import html
 import re
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import compress, groupby
 from typing import Any
 
 import torch
@@ -11,6 +11,7 @@ from torch import Tensor
 
 from .base import LabelEmbeddingModel
 from .packed import Packed
+from .windows import is_marker, windows_of
 
 # Thai, Lao, Myanmar, Khmer, kana and Han are written without spaces; there, a token is the unit.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
@@ -82,11 +83,11 @@ def _log_odds(model: LabelEmbeddingModel, tokens: Packed, task_id: int, position
 
 def _weigh_words(model: LabelEmbeddingModel, tokens: Packed, word_ids: Tensor, task_id: int, position: int) -> Tensor:
     """Only the window that gives the label its score is searched; words elsewhere weigh nothing."""
-    windows = model.windows(tokens)[0]
-    best = int(model.score_texts(windows, task_id).logits[:, position].argmax())
-    window, inside = windows.part(best, best + 1), word_ids[windows.segment_ids == best]
+    windows = windows_of(tokens, model.config)
+    best = int(model.score_windows(windows, task_id).logits[:, position].argmax())
+    window, inside = windows.tokens.part(best, best + 1), word_ids[windows.places[windows.tokens.segment_ids == best]]
     whole = _log_odds(model, window, task_id, position)
-    weights = torch.zeros(int(word_ids[-1]) + 1, device=word_ids.device)
+    weights = torch.zeros(int(word_ids.max()) + 1, device=word_ids.device)
     for words in inside.unique().split(max(1, _VARIANT_TOKENS // len(inside))):
         variants = Packed.from_padded(window.ids.expand(len(words), -1), inside != words[:, None])
         weights[words] = whole - _log_odds(model, variants, task_id, position)
@@ -107,12 +108,14 @@ def explain(model: LabelEmbeddingModel, tokenizer: Any, text: str, label: Any, t
     encoding = tokenizer(text, add_special_tokens=False, return_offsets_mapping=True)
     ids = torch.tensor(encoding["input_ids"], dtype=torch.long, device=model.device)
     tokens = Packed(ids, ids.new_tensor([len(ids)]))
-    probabilities = model.decide(tokens, task_id).probabilities[0]
-    position = int(probabilities.argmax())
+    predictions = model.decide(tokens, task_id)
+    probabilities, position = predictions.probabilities[0], int(predictions.top[1])
     # An answer that fell back to a parent rests on the best label below that parent.
     if label is not None and str(label) not in set(task.path(task.names[position])) - task.positions.keys():
         position = task.position(label)
-    words, word_ids = _words(text, encoding["offset_mapping"])
-    weights = _weigh_words(model, tokens, ids.new_tensor(word_ids), task_id, position).tolist() if words else []
+    is_word = ~is_marker(ids, model.config)
+    words, found = _words(text, list(compress(encoding["offset_mapping"], is_word.tolist())))
+    word_ids = torch.zeros_like(ids).masked_scatter(is_word, ids.new_tensor(found))
+    weights = _weigh_words(model, tokens, word_ids, task_id, position).tolist() if words else []
     spans = [Span(start, end, weight) for (start, end), weight in zip(words, weights, strict=True) if end > start]
     return Explanation(text, task.values[position], float(probabilities[position]), spans, _by_sentence(text, spans))

@@ -19,13 +19,13 @@ def totals(values: Tensor, task: Task) -> Tensor:
     return sums[:, :-1]
 
 
-def surest_nodes(probabilities: Tensor, task: Task, min_score: float) -> tuple[Tensor, Tensor]:
-    """Climb from each text's best label to the first node that holds `min_score`, or else to the top of its path.
+def surest_nodes(probabilities: Tensor, labels: Tensor, task: Task, min_score: float) -> tuple[Tensor, Tensor]:
+    """Climb from each text's label to the first node that holds `min_score`, or else to the top of its path.
 
-    Returns the probabilities of those nodes, and the nodes, [B] each. As the climb starts at the best label, the
+    Returns the probabilities of those nodes, and the nodes, [B] each. As the climb starts at that label, the
     answer is always that label or an ancestor of it.
     """
-    paths = lineages(task, probabilities.device)[probabilities.argmax(1)]
+    paths = lineages(task, probabilities.device)[labels]
     paths = torch.where(paths < len(task.nodes), paths, -1)
     scores = totals(probabilities, task).gather(1, paths.clamp(min=0)).clamp(max=1)
     steps = ((scores[:, :-1] < min_score) & (paths[:, 1:] >= 0)).sum(1, keepdim=True)

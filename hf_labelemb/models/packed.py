@@ -22,6 +22,10 @@ class Packed:
         # A tokenizer returns floats for a text with no tokens.
         return cls(input_ids[mask.bool()].long(), mask.sum(1).long())
 
+    @classmethod
+    def join(cls, parts: list["Packed"]) -> "Packed":
+        return cls(torch.cat([part.ids for part in parts]), torch.cat([part.lengths for part in parts]))
+
     @property
     def count(self) -> int:
         """B. A forward pass uses this and `shape`, because `len` would fix the size in an exported graph."""

@@ -77,7 +77,7 @@ def _load(source: str | Path, revision: str | None) -> tuple[Any, Any]:
     except (OSError, ValueError, TypeError, KeyError, SafetensorError) as error:
         raise InputError(f"Cannot load the model {source}: {str(error).strip().splitlines()[0]}") from error
     wrong = [*report["missing_keys"], *report["unexpected_keys"], *(key for key, *_ in report["mismatched_keys"])]
-    if len(tokenizer) > config.vocab_size:
+    if len(tokenizer) - len(getattr(config, "quote_ids", ())) > config.vocab_size:
         wrong.append("the tokenizer's vocabulary")
     if wrong:
         raise InputError(

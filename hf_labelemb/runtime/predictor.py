@@ -39,19 +39,19 @@ def gains_from_bf16(model: LabelEmbeddingModel) -> bool:
 
 
 @torch.no_grad()
-def score_bf16(model: LabelEmbeddingModel, tokens: Packed, task_id: int) -> Scores:
+def score_bf16(model: LabelEmbeddingModel, tokens: Packed, task_id: int, calibrated: bool = True) -> Scores:
     """Scores in bf16 where that is faster: good to about two digits."""
     bf16 = gains_from_bf16(model) and len(tokens.ids) >= _BF16_TOKENS
     with torch.autocast(model.device.type, torch.bfloat16, enabled=bf16):
-        scores = model.score_texts(tokens.to(model.device), task_id)
+        scores = model.score_texts(tokens.to(model.device), task_id, calibrated)
     return Scores(scores.logits.float(), scores.embeddings.float())
 
 
 class Predictor:
     """A model in evaluation mode behind its fast tokenizer."""
 
-    def __init__(self, model: LabelEmbeddingModel, tokenizer: Any) -> None:
-        self.model, self.tokenizer, self.tokenize = model.eval(), tokenizer, PackingTokenizer(tokenizer)
+    def __init__(self, model: LabelEmbeddingModel, tokenizer: Any, tokenize: PackingTokenizer | None = None) -> None:
+        self.model, self.tokenizer, self.tokenize = model.eval(), tokenizer, tokenize or PackingTokenizer(tokenizer)
 
     def _batches(self, texts: list[str], task_id: int) -> Iterator[Packed]:
         if self.model.training:  # the caller may have trained the model further
@@ -72,14 +72,16 @@ class Predictor:
         task = self.model.config.label_set.tasks[task_id]
         if task.multi_label:
             return [tags for batch in self.batch_predictions(texts, task_id) for tags in batch.predictions()]
-        if task.parents and self.model.config.decision(task_id).parent_fallback:
+        decision = self.model.config.decision(task_id)
+        if task.parents and decision.parent_fallback:
             return np.array(
                 [one for part in self.batch_predictions(texts, task_id) for one in part.predictions()], dtype=object
             )
         positions = [np.empty(0, dtype=int)]
         for tokens in self._batches(texts, task_id):
             self._report_unreadable(tokens)
-            positions.append(self._best(tokens, task_id).cpu().numpy())
+            best = self.model.decide(tokens, task_id).top[1] if decision.thresholds else self._best(tokens, task_id)
+            positions.append(best.cpu().numpy())
         return values_of(task)[np.concatenate(positions)]
 
     def _best(self, tokens: Packed, task_id: int) -> Tensor:

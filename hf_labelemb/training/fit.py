@@ -4,13 +4,15 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
+from hf_labelemb.evaluation.datasets import TokenDataset
 from hf_labelemb.models.base import LabelEmbeddingModel
 from hf_labelemb.models.errors import InputError, quoted
 from hf_labelemb.models.label_set import Label
 from hf_labelemb.persistence.loading import quiet_transformers
 from hf_labelemb.runtime.predictor import Predictor
-from hf_labelemb.training.calibrate import calibrate
+from hf_labelemb.training.calibrate import HeldOutScores, calibrate
 from hf_labelemb.training.callbacks import latest_is_near_best
+from hf_labelemb.training.initialise import shrink_unseen_tokens, start_labels
 from hf_labelemb.training.job import Job
 from hf_labelemb.training.label_edits import add_labels
 from hf_labelemb.training.prepare import prepare
@@ -19,30 +21,49 @@ from hf_labelemb.training.train import METRIC, train
 
 logger = logging.getLogger(__name__)
 
-_REFIT_TOKENS = {True: 15_000, False: 1_500_000}  # by whether the model pads: what it trains on in some seconds
-
 
 @quiet_transformers()
 def fit(job: Job) -> Predictor:
     """Train the model that `job` describes, and record in its provenance how that went."""
     prepared = prepare(job)
     model, settings, rows = prepared.model, prepared.settings, prepared.rows
-    held_out, is_quick = (
-        len(rows.everything) - len(rows.training),
-        rows.everything.token_count <= _REFIT_TOKENS[model.pads],
-    )
-    refit = Refit(model, settings.refit, holds_out=held_out > 0, is_quick=is_quick)
-    history = train(model, settings, rows.training, rows.validation, "Training", job.checkpoints)
-    scores = calibrate(model, rows, prepared.out_of_scope_texts, settings)
+    spared = sum(len(rows.everything) - len(training) for training, _ in rows.splits)
+    refit = Refit(model, rows.are_folds or settings.refit, holds_out=spared > 0, is_quick=rows.is_quick)
+
+    def run(training: TokenDataset, validation: TokenDataset | None, title: str) -> list[dict[str, float]]:
+        if not job.base:
+            shrink_unseen_tokens(model, training, settings.unseen_token_scale)
+        start_labels(model, prepared.tokenizer, training, prepared.new, settings.name_weight)
+        # A fold takes as many epochs as the final training will, so that it is as sure of itself.
+        steps = round(settings.min_steps * (len(training) / len(rows.everything) if rows.are_folds else 1))
+        return train(
+            model, settings.model_copy(update={"min_steps": steps}), training, validation, title, job.checkpoints
+        )
+
+    held_out, trained_on, history = HeldOutScores(), rows.everything, list[dict[str, float]]()
+    for number, (trained_on, validation) in enumerate(rows.splits, start=1):
+        if rows.are_folds:
+            run(trained_on, None, f"Cross-validating, fold {number} of {len(rows.splits)}")
+        else:
+            history = run(trained_on, validation.known_to(job.label_set), "Training")
+        held_out.add(model, validation, prepared.out_of_scope_texts)
+        if rows.are_folds:
+            refit.rewind()
     # A second run has no rows to stop on, so it would repeat any decline at the end of the first.
-    refits = refit.is_planned and latest_is_near_best(history, METRIC, held_out)
+    refits = refit.is_planned and latest_is_near_best(history, METRIC, spared)
     if refits:
         refit.rewind()
-        train(model, settings, rows.everything, None, "Training on all rows", job.checkpoints)
+        trained_on, last = rows.everything, run(rows.everything, None, "Training on all rows")
+        history = history or last
+    elif not rows.splits:
+        logger.info("No rows are held out: all are trained on, and no decision is fitted.")
+        history = run(rows.everything, None, "Training")
+    scores = calibrate(model, list(job.examples.targets), held_out, settings, rows.source)
+    if refits:
         scores["source"] += ", before a final training on all rows"
     model.config.provenance = model.config.provenance | {
         "settings": settings.flat(),
-        "training_rows": len((rows.everything if refits else rows.training).rows.unique()),
+        "training_rows": len(trained_on.rows.unique()),
         "history": [
             {name: value for name, value in entry.items() if name.endswith(("loss", "_f1", "accuracy", "epoch"))}
             for entry in history[:-1]

@@ -24,6 +24,8 @@ from hf_labelemb.training.vocabulary import spelling_parts
 _SHARE_READ_WHOLE, _MIN_WINDOW = 0.995, 32
 _SHARE_IN_SHORTEST_WINDOW, _MIN_SHORTEST_WINDOW = 0.8, 12
 _MAX_WINDOW = {True: 256, False: 2048}  # by whether the encoder is a transformer
+_CENTRING = 0.9
+_FAMILIAR_COUNT = 2  # a token seen this often keeps half of what an unseen one loses
 _TEXTS_PER_CENTROID = {True: 16, False: 200}
 
 
@@ -39,7 +41,8 @@ def encoder_fields(init: EncoderInit, settings: CommonSettings, lengths: Tensor)
     fields |= {"window": min(window, init.max_window or window), "unk_token_id": init.tokenizer.unk_token_id}
     if init.table is not None:
         fields["embedding_size"] = min(init.table.shape[1], fields.get("embedding_size", EncoderConfig.embedding_size))
-    return fields | {"vocab_size": len(init.tokenizer) if init.table is None else len(init.table)}
+    rows = len(init.tokenizer) - len(fields.get("quote_ids", ())) if init.table is None else len(init.table)
+    return fields | {"vocab_size": rows}
 
 
 @torch.no_grad()
@@ -53,7 +56,9 @@ def pretrained_encoder(config: EncoderConfig, init: EncoderInit) -> Encoder:
         bigrams.start_from(torch.zeros_like(bigrams.weight))  # so that a pair never seen adds nothing
     if isinstance(encoder.words, SpelledTable):
         encoder.words.parts.start_from(torch.zeros_like(encoder.words.parts.weight))
-        encoder.words.parts_of.copy_(spelling_parts(init.tokenizer, config.vocab_size, config.spelling_buckets))
+        encoder.words.parts_of.copy_(
+            spelling_parts(init.tokenizer, config.vocab_size, config.spelling_buckets, config.spelling_parts)
+        )
     return encoder
 
 
@@ -114,6 +119,14 @@ def class_means(model: LabelEmbeddingModel, dataset: TokenDataset) -> Tensor:
 
 
 @torch.no_grad()
+def shrink_unseen_tokens(model: LabelEmbeddingModel, dataset: TokenDataset, scale: float) -> None:
+    """Shorten the vectors of tokens that training will hardly correct, so that they cannot outweigh the rest."""
+    if scale < 1 and (words := getattr(model.encoder, "words", None)):
+        counts = torch.bincount(dataset.texts().ids, minlength=len(words.weight))[: len(words.weight)].to(model.device)
+        words.weight.mul_((scale + (1 - scale) * counts / (counts + _FAMILIAR_COUNT))[:, None])
+
+
+@torch.no_grad()
 def start_labels(
     model: LabelEmbeddingModel, tokenizer: Any, dataset: TokenDataset, new: Tensor, name_weight: float
 ) -> None:
@@ -128,6 +141,10 @@ def start_labels(
     model.label_vectors[rows] = torch.where(named, vectors, model.label_vectors[rows])
     if model.matches_by_cosine:
         blend = name_weight * F.normalize(vectors) * named + (1 - name_weight) * class_means(model, dataset)[rows]
+        if model.config.encoder_type != "transformer" and len(rows) == len(new):
+            blend = blend - _CENTRING * blend.mean(0) * (
+                len(rows) > 1
+            )  # what all texts share tells no label from another
         # Bigram vectors start at zero. If their part of the labels did too, neither would get a gradient.
         jitter = torch.randn_like(blend)
         idle = F.normalize(jitter * ~blend.any(0))
@@ -139,6 +156,10 @@ def start_labels(
     for task_id, items in dataset.by_task().items():
         if label_set.tasks[task_id].multi_label:
             _start_tag_biases(model, items, task_id, new)
+        elif model.config.rare_label_rows:
+            own = label_set.rows(task_id)
+            handicaps = (model.config.rare_label_rows / model.label_counts[own].clamp(min=1)).log1p()
+            model.label_bias[own] -= (handicaps - handicaps.mean()) * new[own] * new[own].all()
 
 
 def _same_name_similarity(model: LabelEmbeddingModel, dataset: TokenDataset) -> Tensor | None:

@@ -11,13 +11,15 @@ import numpy as np
 from hf_labelemb.data.checks import build_label_set
 from hf_labelemb.data.examples import Examples
 from hf_labelemb.data.parents import with_parents
+from hf_labelemb.data.spellings import with_one_spelling
 from hf_labelemb.evaluation.assess import without_label
 from hf_labelemb.models.configuration import LabelEmbeddingConfig
 from hf_labelemb.models.errors import InputError, quoted
 from hf_labelemb.models.label_set import Label, LabelSet
 from hf_labelemb.persistence.loading import quiet_transformers
 from hf_labelemb.runtime.predictor import Predictor
-from hf_labelemb.training.settings import Settings, resolve, with_exact_epochs
+from hf_labelemb.training.calibrate import check_targets
+from hf_labelemb.training.settings import Settings, resolve, stored_settings, with_exact_epochs
 
 logger = logging.getLogger(__name__)
 
@@ -49,13 +51,18 @@ def plan(
 ) -> Job:
     """Resolve the `given` settings, and check the rows and build their label set. No encoder is loaded yet."""
     settings = _update_settings(given, base.model.config) if base else _new_settings(given, examples)
+    if not settings.keep_label_spellings:
+        preferred = [label.name for _, label in described] + [settings.out_of_scope_label or ""]
+        examples = with_one_spelling(examples, base.model.config.label_set if base else None, preferred)
     in_scope, _ = without_label(examples, settings.out_of_scope_label)
-    return Job(examples, settings, _label_set(in_scope, settings, described, base), described, base)
+    label_set = _label_set(in_scope, settings, described, base)
+    check_targets(settings, label_set)
+    return Job(examples, settings, label_set, described, base)
 
 
 def _update_settings(given: dict[str, Any], config: LabelEmbeddingConfig) -> Settings:
     fixed = {key: getattr(config, key) for key in config.settings()} | {"architecture": config.model_type}
-    stored = config.provenance.get("settings", {"preset": "accurate" if config.backbone_config else "fast"})
+    stored = stored_settings(config)
     fixed |= {key: stored[key] for key in ("preset", "encoder") if key in stored}
     if changed := [key for key in given.keys() & fixed.keys() if given[key] != fixed[key]]:
         raise InputError(f"A hot update keeps the model's {quoted(changed)}. Leave that out, or train a new model.")

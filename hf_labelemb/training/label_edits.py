@@ -19,7 +19,7 @@ from hf_labelemb.models.registry import architecture
 from hf_labelemb.runtime.tokenizing import PackingTokenizer
 from hf_labelemb.training.initialise import new_model, relabelled
 from hf_labelemb.training.placement import place_among_rivals, place_tags
-from hf_labelemb.training.pretrained import load_encoder_init
+from hf_labelemb.training.pretrained import load_classifier_init
 from hf_labelemb.training.settings import Settings
 
 Labels = Mapping[Any, str | None] | Iterable[Any]  # names, or descriptions by name
@@ -77,7 +77,7 @@ def add_labels(
 @torch.no_grad()
 def zero_shot_model(task: Task, settings: Settings) -> tuple[LabelEmbeddingModel, Any]:
     """An untrained model, and its tokenizer, that knows `task` only by the words of its labels."""
-    init = load_encoder_init(settings, [label.meaning for label in task.labels])
+    init = load_classifier_init(settings, [label.meaning for label in task.labels])
     model = new_model(init, settings, LabelSet((task,)), _ZERO_SHOT_LENGTH)
     _require_editable(model)
     _place(model, init.tokenizer, 0, torch.ones(len(task.labels), dtype=torch.bool), {})

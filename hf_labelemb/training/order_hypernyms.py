@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from tokenizers import Tokenizer, models
 
-from hf_labelemb.data.checks import near_twins
 from hf_labelemb.data.edges import Edges, PairSet, with_negatives
+from hf_labelemb.data.spellings import near_twins
 from hf_labelemb.evaluation.order_datasets import PairDataset
 from hf_labelemb.models.configuration import RANDOM_ENCODER
 from hf_labelemb.models.errors import InputError, quoted

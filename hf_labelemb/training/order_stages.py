@@ -14,13 +14,14 @@ from hf_labelemb.evaluation.scores import headline
 from hf_labelemb.models.modeling_order_pairs import OrderPairsModel
 from hf_labelemb.models.order_points import OrderPointsModel
 from hf_labelemb.models.packed import Packed
-from hf_labelemb.training.calibrate import MIN_ROWS, fit_temperature
+from hf_labelemb.training.calibrate import MIN_ROWS
 from hf_labelemb.training.initialise import encoder_fields, pretrained_encoder
 from hf_labelemb.training.loop import processes
 from hf_labelemb.training.order_settings import OrderSettings
 from hf_labelemb.training.pretrained import EncoderInit
 from hf_labelemb.training.sampler import MultiTaskBatchSampler
 from hf_labelemb.training.stages import ROWS_TO_SPARE_ANY, run_stage
+from hf_labelemb.training.thresholds import fit_calibration
 from hf_labelemb.training.trainer import ZooTrainer
 
 logger = logging.getLogger(__name__)
@@ -101,5 +102,5 @@ def calibrate(prepared: Prepared) -> None:
 def _fit_threshold(model: OrderPairsModel, dataset: PairDataset) -> None:
     energies = pair_energies(model, dataset)
     threshold, spread = best_threshold(energies, dataset.labels), model.config.margin / 4
-    temperature = spread * fit_temperature((threshold - energies)[:, None] / spread, dataset.labels[:, None])
+    temperature = spread * fit_calibration((threshold - energies)[:, None] / spread, dataset.labels[:, None])[0]
     model.config.threshold, model.config.temperature = threshold, temperature

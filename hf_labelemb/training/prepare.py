@@ -2,24 +2,28 @@
 
 import copy
 import logging
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
+from torch import Tensor
 
-from hf_labelemb.data.checks import check_known
 from hf_labelemb.data.examples import Examples
-from hf_labelemb.data.split import hold_out
-from hf_labelemb.evaluation.assess import without_label
+from hf_labelemb.data.split import folds, hold_out
+from hf_labelemb.evaluation.assess import scorable, without_label
 from hf_labelemb.evaluation.datasets import TokenDataset
 from hf_labelemb.models.base import LabelEmbeddingModel
 from hf_labelemb.models.errors import InputError
 from hf_labelemb.models.packed import Packed
+from hf_labelemb.runtime.predictor import Predictor
 from hf_labelemb.runtime.tokenizing import PackingTokenizer
-from hf_labelemb.training.initialise import new_model, relabelled, start_labels, weigh_labels
+from hf_labelemb.training.calibrate import MIN_ROWS
+from hf_labelemb.training.initialise import new_model, relabelled, weigh_labels
 from hf_labelemb.training.job import Job
 from hf_labelemb.training.loop import processes
-from hf_labelemb.training.pretrained import load_encoder_init
+from hf_labelemb.training.noise import Noise
+from hf_labelemb.training.pretrained import load_classifier_init
 from hf_labelemb.training.settings import Settings
 from hf_labelemb.training.stages import ROWS_TO_SPARE_ANY, begin_run
 
@@ -28,16 +32,21 @@ logger = logging.getLogger(__name__)
 _ROWS_PER_LABEL_TO_SPARE_ANY = 12
 _FEW_HELD_OUT, _MOST_HELD_OUT = 300, 5000  # for each task
 _MAX_HELD_OUT_SHARE = 0.15
+_TARGET_SHARE = 0.2  # held out to aim at a precision or recall, where there is no time to cross-validate
+# By whether the model pads:
+_QUICK_TOKENS = {True: 15_000, False: 1_500_000}  # what it trains on in some seconds
+_FOLDS = {True: 3, False: 5}
 
 
 @dataclass(frozen=True)
 class Rows:
-    """`training` is `everything` less any rows that are held out."""
+    """All labelled rows, and the `splits` of them into rows to train on and rows to calibrate on."""
 
     everything: TokenDataset
-    training: TokenDataset
-    validation: TokenDataset | None
-    source: str  # of the validation rows, in words
+    splits: list[tuple[TokenDataset, TokenDataset]]
+    source: str  # of the rows to calibrate on, in words
+    is_quick: bool  # whether a training takes only seconds
+    are_folds: bool = False
 
 
 @dataclass(frozen=True)
@@ -46,27 +55,23 @@ class Prepared:
 
     model: LabelEmbeddingModel
     tokenizer: Any
+    new: Tensor  # which of the model's labels are yet to be started
     settings: Settings
     rows: Rows
     out_of_scope_texts: dict[str, Packed]  # by task
 
 
 def prepare(job: Job) -> Prepared:
-    """Seed the run, build the model, hold rows out, and give new labels their first vectors."""
-    settings, label_set, validation = job.settings, job.label_set, job.validation
+    """Seed the run, build the model, and split the rows."""
+    settings, label_set = job.settings, job.label_set
     examples, out_of_scope_texts = without_label(job.examples, settings.out_of_scope_label)
-    if validation:
-        validation, more = without_label(validation, settings.out_of_scope_label)
-        out_of_scope_texts |= {task: out_of_scope_texts.get(task, []) + texts for task, texts in more.items()}
-        check_known(validation, label_set)
-
     begin_run(settings, job.checkpoints, [label_set, job.examples, job.validation])
     if job.base:
         tokenizer, tokenize = job.base.tokenizer, job.base.tokenize
         tokens = tokenize(examples.texts)
         model, new = relabelled(copy.deepcopy(job.base.model), label_set)
     else:
-        init = load_encoder_init(settings, examples.texts)
+        init = load_classifier_init(settings, examples.texts)
         tokenizer, tokenize = init.tokenizer, PackingTokenizer(init.tokenizer)
         tokens, settings = tokenize(examples.texts), settings.model_copy(update={"encoder": init.name})
         model = new_model(init, settings, label_set, tokens.lengths)
@@ -74,11 +79,19 @@ def prepare(job: Job) -> Prepared:
     model, new = model.to(processes().device), new.to(processes().device)
     _check_readable(model, examples, tokens)
 
-    rows = _split(TokenDataset.from_examples(examples, tokens, label_set), examples, validation, tokenize, settings)
-    weigh_labels(model, rows.everything, settings)
-    start_labels(model, tokenizer, rows.training, new, settings.name_weight)
+    everything = TokenDataset.from_examples(examples, tokens, label_set)
+    weigh_labels(model, everything, settings)
+    is_quick = everything.token_count <= _QUICK_TOKENS[model.pads]
+    if settings.typo_share or settings.stray_share:
+        everything = replace(everything, noise=Noise(examples.texts, tokenize, settings))
+    if job.validation:
+        given, more = scorable(Predictor(model, tokenizer, tokenize), job.validation, settings.out_of_scope_label)
+        out_of_scope_texts |= {task: out_of_scope_texts.get(task, []) + texts for task, texts in more.items()}
+        rows = Rows(everything, [(everything, given)], "validation rows", is_quick)
+    else:
+        rows = _split(everything, examples, settings, is_quick, _FOLDS[model.pads], is_update=bool(job.base))
     out_of_scope_tokens = {task: tokenize(texts) for task, texts in out_of_scope_texts.items()}
-    return Prepared(model, tokenizer, settings, rows, out_of_scope_tokens)
+    return Prepared(model, tokenizer, new, settings, rows, out_of_scope_tokens)
 
 
 def _check_readable(model: LabelEmbeddingModel, examples: Examples, tokens: Packed) -> None:
@@ -94,32 +107,35 @@ def _check_readable(model: LabelEmbeddingModel, examples: Examples, tokens: Pack
         logger.warning(problem)
 
 
+def _held_out_count(everything: TokenDataset, task_count: int, share: float) -> int:
+    """How many rows to hold out; 0 if there are none to spare."""
+    count, gold = len(everything.rows.unique()), everything.gold
+    labels = len((everything.task_ids[gold.segment_ids] * len(everything.label_set.keys) + gold.ids).unique())
+    if not share or count < ROWS_TO_SPARE_ANY or len(everything) < _ROWS_PER_LABEL_TO_SPARE_ANY * labels:
+        return 0
+    separate_tasks = task_count * count / len(everything)
+    at_least = min(_FEW_HELD_OUT * separate_tasks, _MAX_HELD_OUT_SHARE * count)
+    return round(max(min(share * count, _MOST_HELD_OUT * separate_tasks), at_least))
+
+
 def _split(
-    everything: TokenDataset,
-    examples: Examples,
-    validation: Examples | None,
-    tokenize: PackingTokenizer,
-    settings: Settings,
+    everything: TokenDataset, examples: Examples, settings: Settings, is_quick: bool, fold_count: int, is_update: bool
 ) -> Rows:
-    label_set, count = everything.label_set, len(everything.rows.unique())
-    if validation:
-        given = TokenDataset.from_examples(validation, tokenize(validation.texts), label_set)
-        if not len(given):
-            raise InputError("None of the validation rows has a label.")
-        return Rows(everything, everything, given, "validation rows")
-    labels = len(
-        (everything.task_ids[everything.gold.segment_ids] * len(label_set.keys) + everything.gold.ids).unique()
+    """Cross-validate where one split would hold out too few rows and there is time; otherwise hold out once."""
+
+    def usable(splits: list[tuple[Any, Any]]) -> list[tuple[TokenDataset, TokenDataset]]:
+        pairs = ((everything.of_rows(training), everything.of_rows(held_out)) for training, held_out in splits)
+        return [pair for pair in pairs if len(pair[1]) and len(pair[0].by_task()) == len(examples.targets)]
+
+    has_target, share = bool(settings.target_precision or settings.target_recall), settings.validation_share
+    count = _held_out_count(everything, len(examples.targets), share and max(share, _TARGET_SHARE * has_target))
+    is_needed = (
+        bool(share) and not is_update and (not count or (is_quick and (has_target or count < _FEW_HELD_OUT / 2)))
     )
-    if (
-        settings.validation_share
-        and count >= ROWS_TO_SPARE_ANY
-        and len(everything) >= _ROWS_PER_LABEL_TO_SPARE_ANY * labels
-    ):
-        separate_tasks = len(examples.targets) * count / len(everything)
-        at_least = min(_FEW_HELD_OUT * separate_tasks, _MAX_HELD_OUT_SHARE * count)
-        wanted = max(min(settings.validation_share * count, _MOST_HELD_OUT * separate_tasks), at_least)
-        training, held_out = map(everything.of_rows, hold_out(examples, round(wanted), settings.seed))
-        if len(held_out) and len(training.by_task()) == len(examples.targets):
-            return Rows(everything, training, held_out, "held-out rows")
-    logger.info("No rows are held out: all are trained on, and thresholds and temperature are the defaults.")
-    return Rows(everything, everything, None, "")
+    if is_needed if settings.cross_validate is None else settings.cross_validate:
+        splits = usable(folds(examples, fold_count, settings.seed))
+        if not (has_target or settings.cross_validate):  # later folds would add time, and little else
+            splits = splits[: math.ceil(_FEW_HELD_OUT / max([1, *(len(held_out) for _, held_out in splits)]))]
+        if sum(len(held_out) for _, held_out in splits) >= MIN_ROWS:
+            return Rows(everything, splits, "cross-validated rows", is_quick, are_folds=True)
+    return Rows(everything, usable([hold_out(examples, count, settings.seed)]), "held-out rows", is_quick)

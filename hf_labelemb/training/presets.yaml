@@ -7,21 +7,23 @@ fast:
     embedding_size: 128
     bigram_size: 32
     spelling_buckets: 32768
-    token_dropout: 0.1
-    tag_logit_scale: 40
+    spelling_parts: 16
+    unseen_token_scale: 0.3
+    typo_share: 0.3
+    stray_share: 0.1
+    tag_logit_scale: 15
     epochs: 3
     min_steps: 250
     batch_size: 128
     learning_rate: 0.01
     table_learning_rate: 0.08
     name_weight: 0.1
-    class_balance: 0.4
-    rare_label_rows: 1000
+    adversarial_radius: 0.1
   architectures:
-    leam: {best_label_first: true, scale_by_length: true, position_bias: true, anchor_weight: 0}
+    leam: {best_label_first: true, scale_by_length: true, position_bias: true, anchor_weight: 0, attention_gain: 2}
     mtle: {}
     exam: {residual: true, aggregation_ratio: 0.25, learning_rate: 0.003}
-    mthia: {bigram_size: 0, recurrent_size: 32, batch_size: 32, learning_rate: 0.005, task_mixing: proportional}
+    mthia: {adversarial_radius: 0, bigram_size: 0, recurrent_size: 32, batch_size: 32, learning_rate: 0.005, task_mixing: proportional}
     order: {}
 
 accurate:

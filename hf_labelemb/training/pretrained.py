@@ -3,7 +3,10 @@
 import copy
 import json
 import logging
+import re
 import unicodedata
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -18,6 +21,7 @@ from transformers.utils import cached_file
 
 from hf_labelemb.models.configuration import RANDOM_ENCODER
 from hf_labelemb.models.errors import InputError
+from hf_labelemb.runtime.normalizing import mark_quoted_mail
 from hf_labelemb.training.settings import CommonSettings
 from hf_labelemb.training.vocabulary import PAD, learn_tokenizer, without_markers, word_tokenizer
 
@@ -25,8 +29,14 @@ logger = logging.getLogger(__name__)
 
 ENGLISH_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
-_FOREIGN_SHARE = 0.01  # of letters; English text with a few borrowed words stays far below it
+# Shares of texts. The English encoder cannot read other scripts at all, and spells out other languages in pieces.
+# English tweets and titles reach half of the second share, and texts in other languages seven times as much.
+_OTHER_SCRIPTS_SHARE, _OTHER_LANGUAGES_SHARE = 0.02, 0.12
+_TELLING_LETTERS = 12  # a shorter text may be one rare word
+_LAST_LATIN_LETTER = "\u024f"
+_WORD = re.compile(r"(?<![\w@#/&])[^\W\d_]+(?![\w@/])")  # not part of a code, a handle or an address
 _SAMPLED_TEXTS = 2000
+_PCA_ROWS = 2**15
 _MAX_FILE_WORDS = 400_000
 
 
@@ -42,14 +52,46 @@ class EncoderInit:
     max_window: int | None = None
 
 
+def _share_of_texts(words_by_text: list[list[str]], is_unread: Callable[[str], bool], min_letters: int) -> float:
+    """The share of texts that have most of their letters in unread words."""
+    sizes = [(sum(map(len, words)), sum(map(len, filter(is_unread, words)))) for words in words_by_text]
+    return sum(letters >= min_letters and 2 * unread > letters for letters, unread in sizes) / max(len(sizes), 1)
+
+
 def default_encoder(texts: list[str]) -> str:
-    sample = "".join(text[:500] for text in texts[:: len(texts) // _SAMPLED_TEXTS + 1])
-    letters = [letter for letter in unicodedata.normalize("NFKC", sample) if letter.isalpha()]
-    foreign = sum(not letter.isascii() for letter in letters) / max(len(letters), 1)
-    if foreign < _FOREIGN_SHARE:
-        return ENGLISH_ENCODER
-    logger.info(f"{foreign:.0%} of the letters are not English ones, so the encoder is {MULTILINGUAL_ENCODER}.")
+    """The English encoder, unless its vocabulary lacks most words of too many of the texts."""
+    sample = texts[:: len(texts) // _SAMPLED_TEXTS + 1]
+    words = [_WORD.findall(unicodedata.normalize("NFKC", text[:500]).lower()) for text in sample]
+    unread = _share_of_texts(words, lambda word: max(word) > _LAST_LATIN_LETTER, 1)
+    if unread < _OTHER_SCRIPTS_SHARE:
+        with _naming_failures(ENGLISH_ENCODER):
+            vocabulary = json.loads(Path(cached_file(ENGLISH_ENCODER, "tokenizer.json")).read_bytes())["model"]["vocab"]
+        unread = _share_of_texts(words, lambda word: word not in vocabulary, _TELLING_LETTERS)
+        if unread < _OTHER_LANGUAGES_SHARE:
+            return ENGLISH_ENCODER
+    logger.info(
+        f"An English vocabulary reads {unread:.0%} of the texts badly, so the encoder is {MULTILINGUAL_ENCODER}."
+    )
     return MULTILINGUAL_ENCODER
+
+
+def load_classifier_init(settings: CommonSettings, texts: list[str]) -> EncoderInit:
+    """As `load_encoder_init`, with a tokenizer that marks what an email quotes."""
+    init = load_encoder_init(settings, texts)
+    init.config["quote_ids"] = mark_quoted_mail(init.tokenizer.backend_tokenizer)
+    return init
+
+
+@contextmanager
+def _naming_failures(source: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, TypeError) as error:
+        raise InputError(
+            f"Cannot load the encoder {source!r}: {str(error).splitlines()[0]} Check its name. The first use of a Hub "
+            "model needs the network; without one, give a local folder as the encoder, or use `--preset fast "
+            "--encoder random`."
+        ) from error
 
 
 def load_encoder_init(settings: CommonSettings, texts: list[str]) -> EncoderInit:
@@ -65,17 +107,11 @@ def load_encoder_init(settings: CommonSettings, texts: list[str]) -> EncoderInit
         return _from_vector_file(path)
     # A saved model names its encoder, but never a local path.
     source, name = (str(path), f"local:{path.resolve().name}") if path.exists() else (source, source)
-    try:
+    with _naming_failures(source):
         stored = json.loads(Path(cached_file(source, "config.json")).read_bytes())
         if stored.get("model_type") == "model2vec" and not settings.fine_tunes:
             return _from_model2vec(source, name)
         return _from_transformers(source, name, settings)
-    except (OSError, ValueError, TypeError) as error:
-        raise InputError(
-            f"Cannot load the encoder {source!r}: {str(error).splitlines()[0]} Check its name. The first use of a Hub "
-            "model needs the network; without one, give a local folder as the encoder, or use `--preset fast "
-            "--encoder random`."
-        ) from error
 
 
 def _from_transformers(source: str, name: str, settings: CommonSettings) -> EncoderInit:
@@ -91,7 +127,9 @@ def _from_transformers(source: str, name: str, settings: CommonSettings) -> Enco
     marked, (first, *rest) = original("a")["input_ids"], original("a", add_special_tokens=False)["input_ids"]
     opening, closing = marked[: marked.index(first)], marked[marked.index(first) + 1 + len(rest) :]
     backend = Tokenizer.from_str(original.backend_tokenizer.to_str())
-    tokenizer = without_markers(backend, original.pad_token or original.eos_token, original.unk_token)
+    tokenizer = without_markers(
+        backend, original.pad_token or original.eos_token, original.unk_token, lowercase=not settings.fine_tunes
+    )
     if not settings.fine_tunes:
         return EncoderInit(name, tokenizer, table=backbone.get_input_embeddings().weight.detach())
     positions = min(original.model_max_length, getattr(config, "max_position_embeddings", 512) - 2)
@@ -140,6 +178,8 @@ def _from_vector_file(path: Path) -> EncoderInit:
 def fitted_to(table: Tensor, size: int) -> Tensor:
     """The table with at most `size` columns, by PCA, and scaled so that its rows have length 1 on average."""
     if table.shape[1] > size:
-        table = table - table.mean(0)
-        table = table @ torch.linalg.eigh(table.T @ table).eigenvectors[:, -size:]
+        mean = table.mean(0)
+        sample = table[:: len(table) // _PCA_ROWS + 1] - mean
+        axes = torch.linalg.eigh(sample.T @ sample).eigenvectors[:, -size:]
+        table = table @ axes - mean @ axes
     return table / table.norm(dim=1).mean()

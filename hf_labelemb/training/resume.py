@@ -19,7 +19,9 @@ def claim_checkpoints(folder: Path, inputs: Iterable[object]) -> None:
 
     digest = hashlib.sha256(str(processes().num_processes).encode())
     for part in inputs:
-        digest.update(repr((part.texts, part.targets, part.groups) if isinstance(part, Examples) else part).encode())
+        digest.update(
+            repr((part.texts, part.targets, part.groups, part.weights) if isinstance(part, Examples) else part).encode()
+        )
     restarts = (folder / RESTART).exists()
     mark, resumes = folder / (RESTART if restarts else FINGERPRINT), has_checkpoints(folder) and not restarts
     if resumes and mark.read_text() != digest.hexdigest():

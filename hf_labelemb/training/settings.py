@@ -5,12 +5,22 @@ from dataclasses import fields
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 import yaml
-from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, TypeAdapter, ValidationError
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    TypeAdapter,
+    ValidationError,
+)
 
-from hf_labelemb.models.configuration import EncoderConfig
+from hf_labelemb.data.texts import label_name
+from hf_labelemb.models.configuration import EncoderConfig, LabelEmbeddingConfig
 from hf_labelemb.models.errors import InputError, quoted
 from hf_labelemb.models.registry import architecture
 from hf_labelemb.training.sampler import Mixing
@@ -67,6 +77,10 @@ class Settings(CommonSettings):
     name_weight: float = Field(0.5, ge=0, le=1)
     token_budget: PositiveInt | None = None
     class_balance: float = Field(0.0, ge=0, le=1)
+    unseen_token_scale: float = Field(1.0, ge=0, le=1)
+    typo_share: float = Field(0.0, ge=0, le=1)
+    stray_share: float = Field(0.0, ge=0, le=1)
+    keep_label_spellings: bool = False
 
     task_mixing: Mixing = "proportional"
     mixing_temperature: PositiveFloat = 2.0
@@ -74,7 +88,10 @@ class Settings(CommonSettings):
     task_epochs: int = Field(0, ge=0)
 
     refit: bool | None = None
+    cross_validate: bool | None = None
+    positive_label: Annotated[str, BeforeValidator(label_name)] | None = None
     target_precision: float | None = Field(None, gt=0, lt=1)
+    target_recall: float | None = Field(None, gt=0, lt=1)
     out_of_scope_label: str | None = None
     min_tags: int = Field(0, ge=0)
 
@@ -133,6 +150,15 @@ def resolve(given: dict[str, Any], text_bytes: int = 0) -> Settings:
             f"{entry.title} cannot run under the preset {preset!r}. Use {quoted(presets_for(entry.name))}."
         )
     return over_preset(given, preset, recipe, entry.config_class, Settings)
+
+
+def stored_settings(config: LabelEmbeddingConfig) -> dict[str, Any]:
+    """The settings that a model was trained with, and its positive label under the name that it has now."""
+    stored = config.provenance.get("settings", {"preset": "accurate" if config.backbone_config else "fast"})
+    positive = next((rules.positive_label for rules in config.decisions.values() if rules.positive_label), None)
+    if stored.get("positive_label") and positive is None:  # it was removed, and takes its target along
+        stored = stored | {"target_precision": None, "target_recall": None}
+    return stored | {"positive_label": positive, "architecture": config.model_type}
 
 
 def refuse_unknown(values: dict[str, Any], known: list[str], owner: str) -> None:

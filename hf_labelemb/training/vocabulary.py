@@ -3,26 +3,26 @@
 from collections import Counter
 from collections.abc import Iterable
 from typing import Any
-from zlib import crc32
 
+import numpy as np
 import torch
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
 from torch import Tensor
 from transformers import PreTrainedTokenizerFast
 
-from hf_labelemb.models.encoders import SPELLING_PARTS
 from hf_labelemb.models.errors import InputError
-from hf_labelemb.runtime.tokenizing import straightened, straightening
+from hf_labelemb.runtime.normalizing import straightened, tidy_characters
 
 PAD, UNKNOWN = "[PAD]", "[UNK]"
-_SPELLING_RUN = 5
+_SPELLED_LETTERS = 16  # of a token
+_HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 _MAX_WORDS = 100_000
 _SAMPLED_ROWS = 200_000
 
 
-def without_markers(backend: Tokenizer, pad_token: str | None, unk_token: str | None) -> Any:
+def without_markers(backend: Tokenizer, pad_token: str | None, unk_token: str | None, lowercase: bool = False) -> Any:
     """A tokenizer that never adds special tokens or truncates: models cut windows and add markers themselves."""
-    backend.normalizer = straightening(backend.normalizer)
+    tidy_characters(backend, lowercase)
     backend.post_processor = processors.TemplateProcessing(single="$A", pair="$A $B:1")
     backend.no_truncation()
     backend.no_padding()
@@ -73,13 +73,29 @@ def learn_tokenizer(texts: list[str], min_rows: int) -> Any:
     return word_tokenizer([*shared(word_rows), *characters, *(f"##{character}" for character in characters)])
 
 
-def spelling_parts(tokenizer: Any, size: int, buckets: int) -> Tensor:
-    """For each token, [size, SPELLING_PARTS], the hashes of its Han characters or its runs of five letters."""
-    table = [[0] * SPELLING_PARTS] * size
-    for token, number in tokenizer.get_vocab().items():
+def spelling_parts(tokenizer: Any, size: int, buckets: int, count: int) -> Tensor:
+    """For each token, [size, count], the hashes of its first runs of letters; 0 where it has no more.
+
+    Runs have three and four letters, or one and two in Chinese and Japanese. The start of a word counts as a letter.
+    """
+    vocabulary, spellings = tokenizer.get_vocab(), [""] * max(size, len(tokenizer))
+    marks_rest = any(token.startswith("##") for token in vocabulary) and "▁" not in vocabulary
+    for token, number in vocabulary.items():
         word = token.lstrip("#▁Ġ").lower()
-        run = 1 if "\u3400" <= word[:1] <= "\u9fff" else _SPELLING_RUN
-        starts = range(min(max(1, len(word) - run + 1), SPELLING_PARTS))
-        parts = [1 + crc32(word[start : start + run].encode()) % buckets for start in starts]
-        table[number] = parts + [0] * (SPELLING_PARTS - len(parts))
-    return torch.tensor(table, dtype=torch.int32)
+        starts_word = not token.startswith("##") if marks_rest else token[:1] in "▁Ġ"
+        spellings[number] = " " + word if starts_word and not "\u3040" <= word[:1] <= "\u9fff" else word
+    letters = np.array(spellings[:size], dtype=f"U{_SPELLED_LETTERS}").view(np.uint32).reshape(size, -1)
+    letters = np.pad(letters, ((0, 0), (0, count + 4)))
+    shortest = np.where((letters[:, 0] >= 0x3040) & (letters[:, 0] <= 0x9FFF), 1, 3)
+    parts = np.zeros((size, count), np.int32)
+    for run in (1, 3):
+        rows = np.flatnonzero(shortest == run)
+        for part in range(count):
+            start, extra = divmod(part, 2)
+            span = letters[rows, start : start + run + extra]
+            hashes = np.zeros(len(rows), np.uint64)
+            for letter in span.T:
+                hashes = (hashes + letter) * _HASH_MULTIPLIER
+            # A token too short for any run still gets one part.
+            parts[rows, part] = (1 + (hashes >> np.uint64(32)) % buckets) * (span[:, -1 if part else 0] > 0)
+    return torch.from_numpy(parts)

@@ -1,8 +1,10 @@
 import pytest
 
 from hf_labelemb.data import checks
-from hf_labelemb.data.checks import build_label_set, check_known, label_name
+from hf_labelemb.data.checks import build_label_set, with_unseen_labels
 from hf_labelemb.data.inputs import as_examples
+from hf_labelemb.data.spellings import with_one_spelling
+from hf_labelemb.data.texts import label_name
 from hf_labelemb.models.errors import InputError
 from hf_labelemb.models.label_set import Label
 
@@ -52,18 +54,30 @@ def test_many_labels(monkeypatch):
         build_label_set(examples)
 
 
-def test_case_differences_and_blanks_are_reported(caplog):
-    label_set = build_label_set(as_examples(["a", "b", " ", "d", "e"], ["spam", "spam", "Spam", None, None]))
-    assert label_set.tasks[0].names == ["Spam", "spam"]
-    assert "'spam', 'Spam' differ only in case and are kept apart (see row 2)" in caplog.text
+def test_blanks_are_reported(caplog):
+    build_label_set(as_examples(["a", "b", " ", "d", "e"], ["spam", "spam", "ham", None, None]))
     assert "2 of 5 rows have no label and are not learned from (the first is row 3)" in caplog.text
     assert "1 of 5 rows have no text" in caplog.text
 
 
-@pytest.mark.parametrize("twin", ["low.", "ｌｏｗ"])
-def test_a_label_typed_another_way_is_reported(caplog, twin):
-    build_label_set(rows(["low", "low", twin]))
-    assert f"'low', {twin!r} differ only in how they are typed" in caplog.text
+@pytest.mark.parametrize(("usual", "twin"), [("low", "low."), ("low", "ｌｏｗ"), ("returns", "RETURNS!"), ("1", "1.0")])
+def test_a_label_typed_another_way_is_the_same_label(caplog, usual, twin):
+    assert with_one_spelling(rows([twin, usual, usual, None])).targets == {"label": [usual, usual, usual, None]}
+    assert f"{twin!r} (1×) as {usual!r}" in caplog.text
+    assert with_one_spelling(rows([[twin, usual], [usual]])).targets == {"label": [[usual], [usual]]}
+
+
+@pytest.mark.parametrize(
+    "names", [["C", "C#", "C++"], ["A-", "A", "A+"], ["1.1", "1.10"], ["1", "01", "10"], ["?", "!"]]
+)
+def test_labels_that_only_look_alike_stay_apart(names):
+    assert with_one_spelling(rows(names)).targets == {"label": names}
+
+
+def test_a_models_spelling_wins_and_its_twins_stay_apart():
+    known = build_label_set(rows(["IT", "it", "Billing"]))
+    found = with_one_spelling(rows(["billing", "billing", "it", "IT"]), known)
+    assert found.targets == {"label": ["Billing", "Billing", "it", "IT"]}
 
 
 def test_rows_without_any_text_are_refused():
@@ -71,10 +85,13 @@ def test_rows_without_any_text_are_refused():
         build_label_set(as_examples(["", " "], ["a", "b"]))
 
 
-def test_unknown_labels_and_tasks():
+def test_unknown_labels_and_tasks(caplog):
     label_set = build_label_set(rows([["billing"], ["tech"]]))
-    check_known(rows([["tech"], [], None]), label_set)
-    with pytest.raises(InputError, match=r"row 1: the label 'biling' .* Did you mean 'billing'\?"):
-        check_known(rows([["tech"], ["tech", "biling"]]), label_set)
+    with_unseen_labels(rows([["tech"], [], None]), label_set)
+    extended = with_unseen_labels(rows([["tech"], ["tech", "biling"]]), label_set)
+    assert extended.tasks[0].names == ["billing", "tech", "biling"]
+    assert "row 1: the label 'biling' is not in the training data. Did you mean 'billing'?" in caplog.text
+    with pytest.raises(InputError, match="Most of the labels here are unseen"):
+        with_unseen_labels(rows([["tech"], ["sad", "glad"]]), label_set)
     with pytest.raises(InputError, match="row 1: the task 'mood'"):
-        check_known(rows(["tech", "sad"], tasks=["label", "mood"]), label_set)
+        with_unseen_labels(rows(["tech", "sad"], tasks=["label", "mood"]), label_set)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from hf_labelemb.data.checks import build_label_set, check_known
+from hf_labelemb.data.checks import build_label_set, with_unseen_labels
 from hf_labelemb.data.columns import Columns, read_examples, read_labels_file, texts_of
 from hf_labelemb.data.inputs import as_examples
 from hf_labelemb.data.tables import read_table
@@ -130,13 +130,13 @@ def test_the_model_decides_what_is_a_tag(targets):
     ]
 
 
-def test_rows_for_a_model_need_not_have_all_its_columns(write):
+def test_rows_for_a_model_need_not_have_all_its_columns(write, caplog):
     one_task = build_label_set(as_examples(["x", "y"], ["a", "b"], tasks="team"))
     path = write("a.csv", "text,Queue\nx,a\ny,c\n")
     examples, _ = read_examples([path], Columns(labels=["team"], group="thread"), label_set=one_task)
     assert examples.targets == {"team": ["a", "c"]}
-    with pytest.raises(InputError, match=r"a\.csv, row 3: the label 'c' is not in the training data"):
-        check_known(examples, one_task)
+    with_unseen_labels(examples, one_task)
+    assert "a.csv, row 3: the label 'c' is not in the training data" in caplog.text
 
     two_tasks = build_label_set(as_examples(["x", "y"], {"team": ["a", "b"], "queue": ["a", "c"]}))
     for columns in (Columns(), Columns(labels=["team", "queue"])):

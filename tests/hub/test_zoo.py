@@ -99,7 +99,7 @@ def test_the_zoo_trains_from_the_hub_scores_the_test_split_and_publishes(hub, re
     assert hub.models["org/toy"].files["README.md"] == (tmp_path / "cards" / "toy.md").read_bytes()
     classifier, card = TextClassifier.from_pretrained("org/toy"), ModelCard.load(tmp_path / "cards" / "toy.md").data
     assert (set(classifier.classes_), classifier.model.config.provenance["training_rows"]) == (set(NAMES), 150)
-    assert classifier.model.config.decision(0).source == "validation rows"
+    assert classifier.model.config.decision(0).source == "30 validation rows"
     result = card.eval_results[0]
     assert (card.datasets, result.dataset_type, result.dataset_split) == (["org/tickets"], "org/tickets", "test")
     assert result.metric_value == round(classifier.score(*toy.tickets(45, seed=2)), 4) > 0.9

@@ -1,0 +1,53 @@
+"""Cutting texts into the windows that a scorer reads."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from .configuration import LabelEmbeddingConfig
+from .packed import Packed
+
+
+@dataclass(frozen=True)
+class Windows:
+    """W windows of B texts. Every text has at least one."""
+
+    tokens: Packed
+    texts: Tensor  # [W]; the text that each is from
+    quoted: Tensor  # [W]; whether it is from what an email quotes, in a text that also has words of its own
+    places: Tensor  # for each of `tokens`, its place among the tokens of the texts
+
+
+def is_marker(ids: Tensor, config: LabelEmbeddingConfig) -> Tensor:
+    return ids >= config.quote_ids[0] if config.quote_ids else torch.zeros_like(ids).bool()
+
+
+def fits_one_window(tokens: Packed, config: LabelEmbeddingConfig) -> bool:
+    """Whether `windows_of` would leave every text as it is."""
+    return int(tokens.lengths.max()) <= config.window and not (config.quote_ids and is_marker(tokens.ids, config).any())
+
+
+def windows_of(tokens: Packed, config: LabelEmbeddingConfig) -> Windows:
+    """What a text says and what it quotes never share a window.
+
+    The longer either is, the smaller its windows: a short request would drown in a full window of other talk.
+    """
+    places, is_quoted = torch.arange(tokens.ids.shape[0], device=tokens.ids.device), torch.zeros_like(tokens.ids).bool()
+    if config.quote_ids:
+        opens, closes = config.quote_ids
+        steps = (tokens.ids == opens).long() - (tokens.ids == closes).long()
+        unclosed = tokens.sum(steps)
+        is_quoted = steps.cumsum(0) > (unclosed.cumsum(0) - unclosed)[tokens.segment_ids]
+    is_word = ~is_marker(tokens.ids, config)
+    own, quoted = is_word & ~is_quoted, is_word & is_quoted
+    own_lengths, quoted_lengths = tokens.sum(own.long()), tokens.sum(quoted.long())
+    parts = torch.cat([(own_lengths > 0) | (quoted_lengths == 0), quoted_lengths > 0]).nonzero()[:, 0]
+    places, lengths = torch.cat([places[own], places[quoted]]), torch.cat([own_lengths, quoted_lengths])[parts]
+
+    longest = config.window
+    shortest = min(config.shortest_window or longest, longest)
+    sizes = (longest**2 // lengths.clamp(min=longest)).clamp(min=shortest)
+    windows, sources = Packed(tokens.ids[places], lengths).windows(sizes)
+    texts = torch.arange(tokens.count, device=places.device).repeat(2)[parts[sources]]
+    return Windows(windows, texts, (parts[sources] >= tokens.count) & (own_lengths[texts] > 0), places)
