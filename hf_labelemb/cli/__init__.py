@@ -1,4 +1,7 @@
-"""The `labelemb` command. Results go to standard output, and progress to standard error."""
+"""The `labelemb` command. Results go to standard output, and progress to standard error.
+
+A command imports what it needs when it runs, so that `--help` and `predict` never wait for torch or transformers.
+"""
 
 import io
 import os

@@ -7,8 +7,6 @@ from typer import Argument
 from hf_labelemb.cli import options
 from hf_labelemb.cli.display import print_scores
 from hf_labelemb.cli.editing import Out, editing
-from hf_labelemb.data.columns import read_examples
-from hf_labelemb.data.tables import ReadOptions
 
 
 def calibrate(
@@ -31,6 +29,8 @@ def calibrate(
     split: options.Split = None,
 ) -> None:
     """Fit a model's probabilities, thresholds and abstention to new rows. Its weights stay as they are."""
+    from hf_labelemb.data.columns import read_examples
+    from hf_labelemb.data.tables import ReadOptions
     from hf_labelemb.training.calibrate import recalibrate
 
     with editing(model, out) as predictor:

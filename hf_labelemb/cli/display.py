@@ -8,8 +8,6 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from hf_labelemb.evaluation.scores import headline
-
 _SHOWN_LABELS = 15
 _LABEL_COLUMNS = ("precision", "recall", "f1", "rows")
 
@@ -29,6 +27,8 @@ def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[Any]]
 
 def print_scores(scores: dict[str, Any], source: str) -> None:
     """The metrics of each task, and of its labels: all of them, or the weakest when there are many."""
+    from hf_labelemb.evaluation.scores import headline
+
     tasks = scores["tasks"]
     for name, task in tasks.items():
         prefix = f"{name}: " if len(tasks) > 1 else ""

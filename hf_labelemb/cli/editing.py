@@ -4,15 +4,14 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from hf_labelemb.models.errors import InputError
-from hf_labelemb.persistence.atomic import is_vacant, locked
-from hf_labelemb.persistence.loading import load_classifier
-from hf_labelemb.persistence.saving import save_folder
-from hf_labelemb.runtime.predictor import Predictor
+
+if TYPE_CHECKING:
+    from hf_labelemb.runtime.predictor import Predictor
 
 logger = logging.getLogger(__name__)
 
@@ -20,7 +19,7 @@ Out = Annotated[Path | None, Option(help="A new folder for the changed model. By
 
 
 @contextmanager
-def editing(model: str, out: Path | None = None) -> Iterator[Predictor]:
+def editing(model: str, out: Path | None = None) -> "Iterator[Predictor]":
     """Load a model, and save it when the block ends without an error. Other writers wait from the load to the save.
 
     Args:
@@ -30,6 +29,10 @@ def editing(model: str, out: Path | None = None) -> Iterator[Predictor]:
     Yields:
         The predictor. Change its `model`, or put another there.
     """
+    from hf_labelemb.persistence.atomic import is_vacant, locked
+    from hf_labelemb.persistence.loading import load_classifier
+    from hf_labelemb.persistence.saving import save_folder
+
     folder = out or Path(model).expanduser()
     if not out and not folder.is_dir():
         load_classifier(model)  # says so if there is no such model

@@ -9,12 +9,7 @@ from typer import Argument, Option
 
 from hf_labelemb.cli import options
 from hf_labelemb.cli.display import print_scores
-from hf_labelemb.data.columns import read_examples
-from hf_labelemb.data.tables import ReadOptions
-from hf_labelemb.evaluation.assess import assess
 from hf_labelemb.models.errors import InputError
-from hf_labelemb.persistence.atomic import output_file
-from hf_labelemb.persistence.loading import load_classifier
 
 logger = logging.getLogger(__name__)
 
@@ -39,6 +34,12 @@ def evaluate(
     split: options.Split = None,
 ) -> None:
     """Score a model on labelled rows."""
+    from hf_labelemb.data.columns import read_examples
+    from hf_labelemb.data.tables import ReadOptions
+    from hf_labelemb.evaluation.assess import assess
+    from hf_labelemb.persistence.atomic import output_file
+    from hf_labelemb.persistence.loading import load_classifier
+
     if report and report.suffix.lower() not in (".html", ".htm"):  # also keeps it from overwriting the data
         raise InputError(f"--report writes a web page, so {report} must end in .html.")
     predictor = load_classifier(model, revision)
@@ -60,7 +61,7 @@ def evaluate(
     else:
         print_scores(scores, source)
     if report:
-        from hf_labelemb.evaluation.report import report_page  # scikit-learn's t-SNE takes a second to import
+        from hf_labelemb.evaluation.report import report_page
 
         with output_file(report, overwrite, _is_report) as file:
             file.write(report_page(predictor.model, examples, scores, found, model, source).encode())

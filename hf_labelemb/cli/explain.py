@@ -10,9 +10,6 @@ from typer import Argument, Option
 
 from hf_labelemb.cli import options
 from hf_labelemb.cli.display import print_table
-from hf_labelemb.data.inputs import as_texts
-from hf_labelemb.models import evidence
-from hf_labelemb.persistence.loading import load_classifier
 
 _SHOWN_WORDS = 8
 
@@ -26,6 +23,10 @@ def explain(
     revision: options.Revision = None,
 ) -> None:
     """Show the words that speak for (green) and against (red) a label."""
+    from hf_labelemb.data.inputs import as_texts
+    from hf_labelemb.models import evidence
+    from hf_labelemb.persistence.loading import load_classifier
+
     predictor = load_classifier(model, revision)
     task_id = predictor.model.config.task_id(task)
     found = evidence.explain(predictor.model, predictor.tokenizer, as_texts(text)[0], label, task_id)

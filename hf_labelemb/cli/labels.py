@@ -9,11 +9,8 @@ from typer import Argument, Option, Typer
 from hf_labelemb.cli import options
 from hf_labelemb.cli.display import print_table
 from hf_labelemb.cli.editing import Out, editing
-from hf_labelemb.data.columns import read_examples, read_labels_file
 from hf_labelemb.models.errors import InputError
 from hf_labelemb.models.label_set import Label
-from hf_labelemb.persistence.loading import load_classifier
-from hf_labelemb.training import label_edits
 
 app = Typer(help="Add, remove, rename and list a model's labels, with no training.", no_args_is_help=True)
 
@@ -33,6 +30,9 @@ def add(
     tag_separator: options.TagSeparator = None,
 ) -> None:
     """Add labels from names, descriptions or examples. With no names, add all new ones in the files."""
+    from hf_labelemb.data.columns import read_examples, read_labels_file
+    from hf_labelemb.training import label_edits
+
     if description and len(names or []) != 1:
         raise InputError("--description goes with exactly one name. For several labels, use --labels FILE.")
     with editing(model, out) as predictor:
@@ -68,6 +68,8 @@ def add(
 @app.command()
 def remove(model: options.Model, names: list[str], task: options.TaskName = None, out: Out = None) -> None:
     """Remove labels."""
+    from hf_labelemb.training import label_edits
+
     with editing(model, out) as predictor:
         predictor.model = label_edits.remove_labels(predictor.model, names, task)
 
@@ -75,6 +77,8 @@ def remove(model: options.Model, names: list[str], task: options.TaskName = None
 @app.command()
 def rename(model: options.Model, old: str, new: str, task: options.TaskName = None, out: Out = None) -> None:
     """Rename a label. It keeps all it has learned."""
+    from hf_labelemb.training import label_edits
+
     with editing(model, out) as predictor:
         predictor.model = label_edits.rename_label(predictor.model, old, new, task)
 
@@ -82,6 +86,8 @@ def rename(model: options.Model, old: str, new: str, task: options.TaskName = No
 @app.command("list")
 def list_labels(model: options.Model, revision: options.Revision = None) -> None:
     """Show each task's labels."""
+    from hf_labelemb.persistence.loading import load_classifier
+
     loaded = load_classifier(model, revision).model
     for task_id, task in enumerate(loaded.config.label_set.tasks):
         counts = loaded.label_counts[loaded.config.label_set.rows(task_id)].long().tolist()

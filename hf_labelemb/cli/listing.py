@@ -5,9 +5,6 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from hf_labelemb.cli.display import print_table
-from hf_labelemb.models.registry import ARCHITECTURES, architecture
-from hf_labelemb.training.recipes import recipes
-from hf_labelemb.training.settings import presets_for, resolve
 
 
 def list_choices(
@@ -16,6 +13,10 @@ def list_choices(
     name: Annotated[str | None, Option("--architecture", help="Show this architecture's settings.")] = None,
 ) -> None:
     """Show the architectures and recipes, or the settings and their values."""
+    from hf_labelemb.models.registry import ARCHITECTURES, architecture
+    from hf_labelemb.training.recipes import recipes
+    from hf_labelemb.training.settings import presets_for, resolve
+
     if topic == "settings":
         settings = resolve({"preset": preset, "architecture": name})
         config_class = architecture(settings.architecture).config_class

@@ -1,11 +1,12 @@
 """The arguments and options that several commands share."""
 
 from dataclasses import replace
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from hf_labelemb.data.columns import Columns
+if TYPE_CHECKING:
+    from hf_labelemb.data.columns import Columns
 
 _DECISIONS, _COLUMNS, _READING, _HUB = "Decisions", "Columns", "Reading files", "The Hub and the model card"
 
@@ -48,8 +49,10 @@ Notes = Annotated[str | None, Option(help="What a reader should know about the t
 PushTo = Annotated[str | None, Option(metavar="ORG/NAME", help="Publish the model there.", rich_help_panel=_HUB)]
 
 
-def columns_over(remembered: dict[str, Any], **given: Any) -> Columns:
+def columns_over(remembered: dict[str, Any], **given: Any) -> "Columns":
     """The columns that a model or recipe remembers, with those given on the command line in their place."""
+    from hf_labelemb.data.columns import Columns
+
     columns = Columns(**remembered)
     if given.get("labels") or given.get("tag_columns"):
         columns = replace(columns, labels=[], tag_columns=[])

@@ -4,33 +4,18 @@ import json
 import logging
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any
 
-import numpy as np
-import torch
 from typer import Argument, Option, Typer
 
 from hf_labelemb.cli import options
 from hf_labelemb.cli.display import print_table
 from hf_labelemb.cli.training_run import training_run
-from hf_labelemb.data.captions import CaptionedImages, read_captions
-from hf_labelemb.data.edges import PairSet, read_edges, read_term_texts, with_negatives
-from hf_labelemb.data.pairs import read_text_pairs
-from hf_labelemb.evaluation.order import pair_scores, retrieval_scores
 from hf_labelemb.models.errors import InputError
-from hf_labelemb.models.modeling_order_pairs import OrderEntailmentConfig, OrderHypernymsConfig
-from hf_labelemb.models.modeling_order_retrieval import OrderRetrievalConfig
-from hf_labelemb.persistence.loading import load_folder, quiet_transformers
-from hf_labelemb.persistence.saving import save_folder
-from hf_labelemb.runtime.order import (
-    HypernymPredictor,
-    OrderPredictor,
-    PairPredictor,
-    RetrievalPredictor,
-    features_of,
-)
-from hf_labelemb.training.order_settings import EntailmentSettings, HypernymSettings, OrderSettings, RetrievalSettings
-from hf_labelemb.training.settings import parse_assignments, read_settings
+
+if TYPE_CHECKING:
+    from hf_labelemb.runtime.order import OrderPredictor
+    from hf_labelemb.training.order_settings import OrderSettings
 
 logger = logging.getLogger(__name__)
 app = Typer(help="Train and ask order embeddings of hypernyms, entailment and captioned images.", no_args_is_help=True)
@@ -51,24 +36,21 @@ Features = Annotated[Path | None, Option(help="A .npy file of image features, a 
 ImageEncoder = Annotated[str | None, Option(help="A transformers vision model: a Hub id or a folder.")]
 Top = Annotated[int, Option(min=1, help="How many to list.")]
 
-Kind = TypeVar("Kind", bound=OrderPredictor)
-_PREDICTORS = {
-    OrderHypernymsConfig.model_type: HypernymPredictor,
-    OrderEntailmentConfig.model_type: PairPredictor,
-    OrderRetrievalConfig.model_type: RetrievalPredictor,
-}
-
 
 def _settings(
-    schema: type[OrderSettings], config: Path | None, assignments: list[str] | None, **flags: Any
+    schema: "type[OrderSettings]", config: Path | None, assignments: list[str] | None, **flags: Any
 ) -> dict[str, Any]:
+    from hf_labelemb.training.settings import parse_assignments, read_settings
+
     given = {key: value for key, value in flags.items() if value is not None}
     settings = (read_settings(config) if config else {}) | given | parse_assignments(assignments or [])
     schema.resolve(settings)  # a mistake in the settings should not wait for the data to be read
     return settings
 
 
-def _train(fit: Callable[[Path], OrderPredictor], out: Path, resume: bool, overwrite: bool) -> None:
+def _train(fit: "Callable[[Path], OrderPredictor]", out: Path, resume: bool, overwrite: bool) -> None:
+    from hf_labelemb.persistence.saving import save_folder
+
     with training_run(out, resume, overwrite) as (checkpoints, writes):
         trained = fit(checkpoints)
         if writes:
@@ -76,14 +58,6 @@ def _train(fit: Callable[[Path], OrderPredictor], out: Path, resume: bool, overw
             if scores := trained.model.config.provenance.get("scores"):
                 _print_scores(scores, as_json=False)
             logger.info(f"Saved the model in {out}.")
-
-
-def _load(source: str, revision: str | None, kind: type[Kind], needed: str) -> Kind:
-    model, tokenizer = load_folder(source, revision)
-    found: Any = _PREDICTORS.get(model.config.model_type, object)
-    if not issubclass(found, kind):
-        raise InputError(f"{source} is a model of type {model.config.model_type}, but this command needs {needed}.")
-    return found(model.to("cuda") if torch.cuda.is_available() else model, tokenizer)
 
 
 def _print_scores(scores: dict[str, Any], as_json: bool) -> None:
@@ -99,11 +73,6 @@ def _print_records(title: str, records: list[dict[str, Any]], as_json: bool) -> 
         print(json.dumps(records, indent=2))
     else:
         print_table(title, list(records[0]) if records else [], [list(record.values()) for record in records])
-
-
-@quiet_transformers()
-def _image_features(predictor: OrderPredictor, images: CaptionedImages, encoder: str | None) -> torch.Tensor:
-    return features_of(images, encoder or predictor.model.config.image_encoder)
 
 
 @app.command()
@@ -123,7 +92,9 @@ def hypernyms(
     overwrite: Overwrite = False,
 ) -> None:
     """Train on edges with the columns child, parent. With --terms, the model reads each term's text."""
-    from hf_labelemb.training.order_hypernyms import fit_hypernyms  # Trainer takes seconds to import
+    from hf_labelemb.data.edges import read_edges, read_term_texts
+    from hf_labelemb.training.order_hypernyms import fit_hypernyms
+    from hf_labelemb.training.order_settings import HypernymSettings
 
     flags = {"preset": preset, "encoder": encoder, "seed": seed, "term_encoder": "text" if terms else None}
     settings = _settings(HypernymSettings, config, assignments, **flags)
@@ -148,7 +119,9 @@ def entailment(
     overwrite: Overwrite = False,
 ) -> None:
     """Train on pairs with the columns premise, hypothesis, label."""
+    from hf_labelemb.data.pairs import read_text_pairs
     from hf_labelemb.training.order import fit_entailment
+    from hf_labelemb.training.order_settings import EntailmentSettings
 
     settings = _settings(EntailmentSettings, config, assignments, preset=preset, encoder=encoder, seed=seed)
     pairs, validation_rows = read_text_pairs(data), read_text_pairs(validation) if validation else None
@@ -172,7 +145,9 @@ def retrieval(
     overwrite: Overwrite = False,
 ) -> None:
     """Train on a table with the columns image, captions. Image paths count from the table's folder."""
+    from hf_labelemb.data.captions import read_captions
     from hf_labelemb.training.order import fit_retrieval
+    from hf_labelemb.training.order_settings import RetrievalSettings
 
     flags = {"preset": preset, "encoder": encoder, "seed": seed, "image_encoder": image_encoder}
     settings = _settings(RetrievalSettings, config, assignments, **flags)
@@ -194,10 +169,20 @@ def evaluate(
     revision: options.Revision = None,
 ) -> None:
     """Score a model on a table like the one it was trained on. Edges with no false pair each get a corrupted one."""
-    predictor: Any = _load(model, revision, OrderPredictor, "a model of hypernyms, entailment or retrieval")
+    import numpy as np
+    import torch
+
+    from hf_labelemb.cli.order_models import image_features, load_predictor
+    from hf_labelemb.data.captions import read_captions
+    from hf_labelemb.data.edges import PairSet, read_edges, read_term_texts, with_negatives
+    from hf_labelemb.data.pairs import read_text_pairs
+    from hf_labelemb.evaluation.order import pair_scores, retrieval_scores
+    from hf_labelemb.runtime.order import HypernymPredictor, OrderPredictor, RetrievalPredictor
+
+    predictor: Any = load_predictor(model, revision, OrderPredictor, "a model of hypernyms, entailment or retrieval")
     if isinstance(predictor, RetrievalPredictor):
         images = read_captions(data, features=features)
-        energies = predictor.energies(_image_features(predictor, images, image_encoder), images.texts)
+        energies = predictor.energies(image_features(predictor, images, image_encoder), images.texts)
         _print_scores(retrieval_scores(energies, torch.from_numpy(images.owners)) | {"source": data}, as_json)
         return
     if isinstance(predictor, HypernymPredictor):
@@ -223,7 +208,10 @@ def ask(
     revision: options.Revision = None,
 ) -> None:
     """Is a poodle an animal? Does the premise entail the hypothesis?"""
-    predictor = _load(model, revision, PairPredictor, "a model of hypernyms or entailment")
+    from hf_labelemb.cli.order_models import load_predictor
+    from hf_labelemb.runtime.order import PairPredictor
+
+    predictor = load_predictor(model, revision, PairPredictor, "a model of hypernyms or entailment")
     (answer,) = predictor.judge([specific], [general])
     word = "yes" if answer["label"] == predictor.model.config.answers[1] else "no"
     print(json.dumps(answer) if as_json else f"{word} ({answer['score']:.2f})")
@@ -238,7 +226,10 @@ def ancestors(
     revision: options.Revision = None,
 ) -> None:
     """List a term's likeliest ancestors."""
-    predictor = _load(model, revision, HypernymPredictor, "a model of hypernyms")
+    from hf_labelemb.cli.order_models import load_predictor
+    from hf_labelemb.runtime.order import HypernymPredictor
+
+    predictor = load_predictor(model, revision, HypernymPredictor, "a model of hypernyms")
     _print_records(f"Ancestors of {term}", predictor.ancestors(term, top), as_json)
 
 
@@ -255,16 +246,20 @@ def search(
     revision: options.Revision = None,
 ) -> None:
     """Find images for a caption, or captions for an image: a file, or one of the table's."""
+    from hf_labelemb.cli.order_models import image_features, load_predictor
+    from hf_labelemb.data.captions import read_captions
+    from hf_labelemb.runtime.order import RetrievalPredictor
+
     if (caption is None) == (image is None):
         raise InputError("Give either --caption or --image.")
-    predictor = _load(model, revision, RetrievalPredictor, "a retrieval model")
+    predictor = load_predictor(model, revision, RetrievalPredictor, "a retrieval model")
     table = read_captions(data, features=features, captioned=image is not None)
     if image is None:
         sought, names = "image", table.images
-        energies = predictor.energies(_image_features(predictor, table, image_encoder), [str(caption)])[:, 0]
+        energies = predictor.energies(image_features(predictor, table, image_encoder), [str(caption)])[:, 0]
     else:
         sought, names = "caption", table.texts
-        energies = predictor.energies(_image_features(predictor, table.only(image), image_encoder), names)[0]
+        energies = predictor.energies(image_features(predictor, table.only(image), image_encoder), names)[0]
     best = energies.argsort(stable=True)[:top].tolist()
     _print_records(
         f"The best {sought}s", [{sought: names[row], "energy": float(energies[row])} for row in best], as_json

@@ -2,18 +2,14 @@
 
 import logging
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
-import numpy as np
 from typer import Argument, Option
 
 from hf_labelemb.cli import options
-from hf_labelemb.data.columns import texts_of
-from hf_labelemb.data.parents import written_path
-from hf_labelemb.data.tables import ReadOptions, stream_table
-from hf_labelemb.persistence.loading import load_classifier
-from hf_labelemb.persistence.output import write_tables
-from hf_labelemb.runtime.predictor import Predictor
+
+if TYPE_CHECKING:
+    from hf_labelemb.runtime.predictor import Predictor
 
 logger = logging.getLogger(__name__)
 
@@ -34,6 +30,11 @@ def predict(
     split: options.Split = None,
 ) -> None:
     """Add `prediction`, `score` and `abstained` to each row; with several tasks, those three for each."""
+    from hf_labelemb.data.columns import texts_of
+    from hf_labelemb.data.tables import ReadOptions, stream_table
+    from hf_labelemb.persistence.loading import load_classifier
+    from hf_labelemb.persistence.output import write_tables
+
     predictor = load_classifier(model, revision)
     config = predictor.model.config
     tasks = [task] if task else config.label_set.task_names
@@ -48,7 +49,11 @@ def predict(
         logger.info(f"Wrote {rows:,} rows to {out}.")
 
 
-def _answers(predictor: Predictor, texts: list[str], prefixes: dict[int, str]) -> dict[str, Any]:
+def _answers(predictor: "Predictor", texts: list[str], prefixes: dict[int, str]) -> dict[str, Any]:
+    import numpy as np
+
+    from hf_labelemb.data.parents import written_path
+
     added: dict[str, Any] = {}
     for task_id, prefix in prefixes.items():
         predictions, scores, abstained = [], [np.empty(0, np.float32)], [np.empty(0, bool)]

@@ -7,13 +7,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from hf_labelemb.cards.details import describe
 from hf_labelemb.cli import options
-from hf_labelemb.hub.publish import Destination, publish
-from hf_labelemb.hub.space import GRADIO_VERSION, write_space
 from hf_labelemb.models.errors import InputError
-from hf_labelemb.persistence.loading import load_classifier, load_folder
-from hf_labelemb.persistence.saving import warn_of_learned_vocabulary
 
 logger = logging.getLogger(__name__)
 
@@ -31,6 +26,10 @@ def push(
     notes: options.Notes = None,
 ) -> None:
     """Publish a model on the Hub, with a new card. Other files in its folder are left out."""
+    from hf_labelemb.cards.details import describe
+    from hf_labelemb.hub.publish import Destination, publish
+    from hf_labelemb.persistence.loading import load_folder
+
     destination = Destination(repo_id, not public, tag)
     loaded, tokenizer = load_folder(model, revision)
     details = {"license": license, "language": language, "datasets": dataset, "widget": widget, "notes": notes}
@@ -51,6 +50,10 @@ def export(
     revision: options.Revision = None,
 ) -> None:
     """Write the model as ONNX, or with its demo page as a Space."""
+    from hf_labelemb.hub.space import write_space
+    from hf_labelemb.persistence.loading import load_classifier
+    from hf_labelemb.persistence.saving import warn_of_learned_vocabulary
+
     if not (onnx or space):
         raise InputError("Say what to write: --onnx FILE.onnx or --space FOLDER.")
     if (int8 or task) and not onnx:
@@ -76,11 +79,14 @@ def demo(
     revision: options.Revision = None,
 ) -> None:
     """Serve a page for trying a model, with its scores and the words behind them."""
+    from hf_labelemb.hub.space import GRADIO_VERSION
+    from hf_labelemb.persistence.loading import load_classifier
+
     if not find_spec("gradio"):
         raise InputError(f"The demo needs Gradio: pip install gradio=={GRADIO_VERSION}")
     predictor = load_classifier(model, revision)
 
-    from hf_labelemb.apps.demo import build_page  # Gradio takes seconds to import
+    from hf_labelemb.apps.demo import build_page
     from hf_labelemb.models.pipelines import LabelEmbeddingPipeline
 
     classify = LabelEmbeddingPipeline(model=predictor.model, tokenizer=predictor.tokenizer)

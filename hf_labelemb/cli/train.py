@@ -7,20 +7,10 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from hf_labelemb.cards.details import describe, details_of
 from hf_labelemb.cli import options
 from hf_labelemb.cli.display import print_scores
 from hf_labelemb.cli.training_run import training_run
-from hf_labelemb.data.columns import read_examples, read_labels_file
-from hf_labelemb.data.formats.hub import hub_dataset
-from hf_labelemb.data.tables import ReadOptions
-from hf_labelemb.hub.publish import Destination, publish
 from hf_labelemb.models.errors import InputError
-from hf_labelemb.persistence.loading import load_classifier
-from hf_labelemb.persistence.saving import save_folder
-from hf_labelemb.training.job import plan
-from hf_labelemb.training.recipes import Recipe, recipe_named
-from hf_labelemb.training.settings import parse_assignments, read_settings, resolve
 
 logger = logging.getLogger(__name__)
 
@@ -71,6 +61,17 @@ def train(
     notes: options.Notes = None,
 ) -> None:
     """Train a classifier on labelled rows."""
+    from hf_labelemb.cards.details import describe, details_of
+    from hf_labelemb.data.columns import read_examples, read_labels_file
+    from hf_labelemb.data.formats.hub import hub_dataset
+    from hf_labelemb.data.tables import ReadOptions
+    from hf_labelemb.hub.publish import Destination, publish
+    from hf_labelemb.persistence.loading import load_classifier
+    from hf_labelemb.persistence.saving import save_folder
+    from hf_labelemb.training.job import plan
+    from hf_labelemb.training.recipes import Recipe, recipe_named
+    from hf_labelemb.training.settings import parse_assignments, read_settings, resolve
+
     if (public or tag) and not push_to_hub:
         raise InputError("--public and --tag go with --push-to-hub ORG/NAME.")
     destination = Destination(push_to_hub, not public, tag) if push_to_hub else None
@@ -85,7 +86,7 @@ def train(
         if recipe.hub.validation_split and not validation:
             validation = [f"{data[0]}:{recipe.hub.validation_split}"]
 
-    from hf_labelemb.training.fit import fit  # Trainer takes seconds to import
+    from hf_labelemb.training.fit import fit
 
     flags: dict[str, object] = {"preset": preset, "architecture": architecture, "encoder": encoder, "seed": seed}
     flags |= {"path_separator": path_separator, "keep_label_spellings": keep_label_spellings or None}

@@ -6,10 +6,6 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from hf_labelemb.models.errors import InputError
-from hf_labelemb.persistence.atomic import is_vacant, locked
-from hf_labelemb.persistence.ownership import holds_model
-from hf_labelemb.persistence.saving import check_folder
-from hf_labelemb.training.resume import FINGERPRINT, RESTART, has_checkpoints, remove_checkpoints
 
 logger = logging.getLogger(__name__)
 
@@ -26,7 +22,9 @@ def training_run(out: Path, resume: bool, overwrite: bool) -> Iterator[tuple[Pat
     Yields:
         The folder for checkpoints, and whether this process is the one that writes.
     """
-    from hf_labelemb.training.loop import processes  # Trainer takes seconds to import
+    from hf_labelemb.persistence.atomic import locked
+    from hf_labelemb.training.loop import processes
+    from hf_labelemb.training.resume import RESTART, has_checkpoints, remove_checkpoints
 
     checkpoints, world = out.resolve().with_name(f"{out.resolve().name}.checkpoints"), processes()
     with locked(out, wait=False) if world.is_main_process else nullcontext():
@@ -56,6 +54,11 @@ def training_run(out: Path, resume: bool, overwrite: bool) -> Iterator[tuple[Pat
 
 
 def _check(out: Path, checkpoints: Path, resume: bool, overwrite: bool) -> None:
+    from hf_labelemb.persistence.atomic import is_vacant
+    from hf_labelemb.persistence.ownership import holds_model
+    from hf_labelemb.persistence.saving import check_folder
+    from hf_labelemb.training.resume import FINGERPRINT, has_checkpoints
+
     check_folder(out)
     if not (overwrite or is_vacant(out)):
         contents = "a model" if holds_model(out) else "other files"
