@@ -8,7 +8,7 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[demo,onnx,images,benchmarks,dev]"
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[demo,images,benchmarks,dev]"
 	touch $@
 
 demo: install
