@@ -17,6 +17,8 @@ from hf_labelemb.models.label_set import LabelSet
 from hf_labelemb.models.packed import Packed
 from hf_labelemb.runtime.tokenizing import pack
 
+_SOFT_LABELS = 32
+
 
 @dataclass(frozen=True)
 class TokenDataset(Dataset):
@@ -27,6 +29,7 @@ class TokenDataset(Dataset):
     rows: Tensor  # each item's text in `tokens`
     task_ids: Tensor
     gold: Packed  # each item's label positions
+    shares: Tensor | None = None  # the probability of each of `gold`, if targets are soft
     weights: Tensor | None = None  # of each text in `tokens`
     noise: Callable[[Tensor], Packed] | None = None  # gives a batch the tokens of its rows, in place of `tokens`
 
@@ -43,7 +46,9 @@ class TokenDataset(Dataset):
                     gold.append([positions[target]] if isinstance(target, str) else [positions[tag] for tag in target])
         weights = None if examples.weights is None else torch.tensor(examples.weights)
         weights = None if weights is None else weights / weights[weights > 0].mean()
-        return cls(label_set, tokens, torch.tensor(rows).long(), torch.tensor(task_ids).long(), pack(gold), weights)
+        return cls(
+            label_set, tokens, torch.tensor(rows).long(), torch.tensor(task_ids).long(), pack(gold), None, weights
+        )
 
     @classmethod
     def join(cls, parts: Sequence["TokenDataset"]) -> "TokenDataset":
@@ -85,7 +90,34 @@ class TokenDataset(Dataset):
         return inputs if self.weights is None else inputs | {"sample_weight": batch.row_weights()}
 
     def take(self, items: Tensor) -> "TokenDataset":
-        return replace(self, rows=self.rows[items], task_ids=self.task_ids[items], gold=self.gold.take(items))
+        shares = None if self.shares is None else Packed(self.shares, self.gold.lengths).take(items).ids
+        gold = self.gold.take(items)
+        return replace(self, rows=self.rows[items], task_ids=self.task_ids[items], gold=gold, shares=shares)
+
+    def with_soft_rows(self, tokens: Packed, task_id: int, probabilities: Tensor, weights: Tensor) -> "TokenDataset":
+        """With more texts after its own, which a teacher has labelled for one task.
+
+        Args:
+            tokens: the N new texts.
+            task_id: their task.
+            probabilities: their targets, [N, K]. Only the largest of each row are kept.
+            weights: how much each counts beside a labelled row, [N].
+        """
+        shares, labels = probabilities.topk(min(_SOFT_LABELS, probabilities.shape[1]))
+        if not self.label_set.tasks[task_id].multi_label:
+            shares = shares / shares.sum(1, keepdim=True)
+        count, own_count = len(tokens), len(self.tokens)
+        return replace(
+            self,
+            tokens=Packed.join([self.tokens, tokens]),
+            rows=torch.cat([self.rows, own_count + torch.arange(count)]),
+            task_ids=torch.cat([self.task_ids, torch.full((count,), task_id)]),
+            gold=Packed.join([self.gold, Packed(labels.flatten(), torch.full((count,), labels.shape[1]))]),
+            shares=torch.cat(
+                [torch.ones(len(self.gold.ids)) if self.shares is None else self.shares, shares.flatten()]
+            ),
+            weights=torch.cat([torch.ones(own_count) if self.weights is None else self.weights, weights]),
+        )
 
     def known_to(self, label_set: LabelSet) -> "TokenDataset":
         """Without the labels that come after those of `label_set`, and the items whose one label is such."""
@@ -113,8 +145,12 @@ class TokenDataset(Dataset):
         return self.tokens.take(self.rows)
 
     def targets(self) -> Tensor:
-        """For items of one task: label positions [N], or for tags a mask [N, K]."""
+        """For items of one task: label positions [N], for tags a mask [N, K], or soft targets [N, K]."""
         task = self.label_set.tasks[int(self.task_ids[0])]
+        if self.shares is not None:
+            return torch.zeros(len(self), len(task.labels)).index_put(
+                (self.gold.segment_ids, self.gold.ids), self.shares
+            )
         if not task.multi_label:
             return self.gold.ids
         mask = torch.zeros(len(self), len(task.labels), dtype=torch.bool)

@@ -238,7 +238,8 @@ class LabelEmbeddingModel(ZooModel):
             input_ids: [B, L] with `attention_mask`, or with `lengths` [B] all texts end to end, [T].
             token_type_ids: ignored; a pair of texts is read as one text.
             task_ids: [B], all alike, indexing `config.label_set.tasks`. Defaults to `config.default_task`.
-            labels: [B] label positions, or for tags [B, K] of 0 and 1. A row of -100 stays out of the loss.
+            labels: [B] label positions, for tags [B, K] of 0 and 1, or [B, K] probabilities. A row of -100 stays out
+                of the loss.
             output_attentions: also return the weight of each token, if the architecture has one.
             sample_weight: [B], how much each row counts in the main loss.
         """
@@ -260,7 +261,8 @@ class LabelEmbeddingModel(ZooModel):
         """Cross-entropy, or for tags binary cross-entropy summed over them; the mean over rows."""
         task = self.config.label_set.tasks[task_id]
         weights = self.label_loss_weights[self.config.label_set.rows(task_id)].float()
-        expected = logits.shape if task.multi_label else logits.shape[:1]
+        is_soft = targets.is_floating_point() and targets.ndim == 2
+        expected = logits.shape if task.multi_label or is_soft else logits.shape[:1]
         if targets.shape != expected:
             kind = "multi-label: one 0 or 1 per tag" if task.multi_label else "single-label: one label position per row"
             raise InputError(f"labels has shape {list(targets.shape)}, not {list(expected)}. {task.name!r} is {kind}.")
@@ -273,7 +275,8 @@ class LabelEmbeddingModel(ZooModel):
         else:
             # Weighing a label's rows multiplies its odds. Doing that here keeps it out of the model's own logits.
             logits, smoothing = logits + weights.log() * self.training, self.config.label_smoothing
-            losses = F.cross_entropy(logits, targets.long(), weights, reduction="none", label_smoothing=smoothing)
+            targets = targets.float() if is_soft else targets.long()
+            losses = F.cross_entropy(logits, targets, weights, reduction="none", label_smoothing=smoothing)
         return (losses if sample_weight is None else losses * sample_weight).mean()
 
     def _adversarial_shift(self, logits: Tensor, targets: Tensor, task_id: int) -> Tensor:

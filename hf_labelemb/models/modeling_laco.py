@@ -99,5 +99,5 @@ class LacoForSequenceClassification(LabelEmbeddingModel):
     def extra_losses(self, scores: Scores, targets: Tensor, task_id: int) -> dict[str, Tensor]:
         positions = torch.arange(scores.logits.shape[1], device=targets.device)
         return self.cooccurrence(
-            scores.label_states, targets == 1 if targets.ndim == 2 else targets[:, None] == positions
+            scores.label_states, targets > 0.5 if targets.ndim == 2 else targets[:, None] == positions
         )

@@ -76,7 +76,8 @@ class OrderEmbeddingForSequenceClassification(LabelEmbeddingModel):
         config, task = self.config, self.config.label_set.tasks[task_id]
         logits, count = scores.logits.float(), len(task.labels)
         known = (targets.float() != NOT_LABELLED).reshape(len(logits), -1).all(1)
-        gold = targets > 0 if task.multi_label else F.one_hot(targets.long().clamp(min=0), count)
+        labels = targets.argmax(1) if targets.ndim == 2 and not task.multi_label else targets  # a soft target's best
+        gold = labels > 0.5 if task.multi_label else F.one_hot(labels.long().clamp(min=0), count)
         on_path = totals(gold.float(), task) > 0
         losses = {}
         if config.margin_weight:

@@ -19,8 +19,10 @@ fast:
     table_learning_rate: 0.08
     name_weight: 0.1
     adversarial_radius: 0.1
+    class_balance: 0.5
+    rare_label_rows: 1000
   architectures:
-    leam: {best_label_first: true, scale_by_length: true, position_bias: true, anchor_weight: 0, attention_gain: 2}
+    leam: {best_label_first: true, scale_by_length: true, position_bias: true, anchor_weight: 0}
     mtle: {}
     exam: {residual: true, aggregation_ratio: 0.25, learning_rate: 0.003}
     mthia: {adversarial_radius: 0, bigram_size: 0, recurrent_size: 32, batch_size: 32, learning_rate: 0.005, task_mixing: proportional}
