@@ -24,6 +24,9 @@ from hf_labelemb.models.registry import ARCHITECTURES, MODEL_CLASSES, register
 
 if TYPE_CHECKING:
     from hf_labelemb.classifier import TextClassifier
+    from hf_labelemb.curation.label_errors import audit
+    from hf_labelemb.curation.suggestions import suggest
+    from hf_labelemb.curation.topics import discover
     from hf_labelemb.evaluation.metrics import MultiLabelMetrics, SingleLabelMetrics, metrics_for
     from hf_labelemb.models.pipelines import LabelEmbeddingPipeline
     from hf_labelemb.training.sampler import MultiTaskBatchSampler
@@ -38,6 +41,9 @@ _LAZY = {
     "SingleLabelMetrics": "evaluation.metrics",
     "MultiLabelMetrics": "evaluation.metrics",
     "metrics_for": "evaluation.metrics",
+    "audit": "curation.label_errors",
+    "discover": "curation.topics",
+    "suggest": "curation.suggestions",
 }
 __all__ = [
     "ARCHITECTURES",
@@ -69,7 +75,10 @@ __all__ = [
     "SingleLabelMetrics",
     "Task",
     "TextClassifier",
+    "audit",
+    "discover",
     "metrics_for",
+    "suggest",
 ]
 
 

@@ -10,7 +10,21 @@ import sys
 import typer
 from safetensors import SafetensorError
 
-from hf_labelemb.cli import calibrate, evaluate, explain, labels, listing, order, predict, publish, train
+from hf_labelemb.cli import (
+    audit,
+    calibrate,
+    discover,
+    evaluate,
+    explain,
+    label,
+    labels,
+    listing,
+    order,
+    predict,
+    publish,
+    suggest,
+    train,
+)
 from hf_labelemb.models.errors import InputError
 
 app = typer.Typer(
@@ -24,6 +38,10 @@ app.command()(evaluate.evaluate)
 app.command()(calibrate.calibrate)
 app.command()(predict.predict)
 app.command()(explain.explain)
+app.command()(discover.discover)
+app.command()(suggest.suggest)
+app.command()(label.label)
+app.command()(audit.audit)
 app.add_typer(labels.app, name="labels")
 app.add_typer(order.app, name="order")
 app.command()(publish.push)
