@@ -5,7 +5,7 @@ import torch
 from hf_labelemb import Label, Task, TextClassifier
 from hf_labelemb.data.examples import Examples
 from hf_labelemb.evaluation.assess import TaskEvaluation
-from hf_labelemb.evaluation.report import Findings
+from hf_labelemb.evaluation.report import Findings, seems_trained_on
 from hf_labelemb.evaluation.report_map import map_of
 from hf_labelemb.models.decisions import BatchPredictions
 from tests import toy
@@ -14,13 +14,13 @@ from tests.browser import open_page
 MARKUP = "</title><img src=x onerror=alert(1)>"
 
 
-def findings(probabilities, targets, abstained=(), multi_label=False):
+def findings(probabilities, targets, abstained=(), multi_label=False, known=3):
     task, probabilities = Task("label", tuple(map(Label, "abc")), multi_label), torch.tensor(probabilities)
     rows = torch.arange(len(targets))
     tags = probabilities >= 0.5 if multi_label else None
     predictions = BatchPredictions(task, probabilities, tags, torch.isin(rows, torch.tensor(abstained)))
     evaluation = TaskEvaluation(task, rows + 1, torch.tensor(targets), None, predictions, torch.ones(3))
-    return Findings(evaluation, Examples(["not labelled", *(f"text {row}" for row in rows.tolist())], {}))
+    return Findings(evaluation, Examples(["not labelled", *(f"text {row}" for row in rows.tolist())], {}), known)
 
 
 def test_findings_for_one_label_per_row():
@@ -50,6 +50,31 @@ def test_a_missed_tag_is_suspect_only_if_the_model_usually_finds_it():
     assert [(row.text, row.score) for row in findings(probabilities, gold, multi_label=True).suspects()] == [
         ("text 9", 0.9)
     ]
+
+
+def test_a_label_that_the_model_has_never_seen_is_not_suspect():
+    assert [row.given for row in findings([[0.9, 0.1, 0]] * 2, [1, 2], known=2).suspects()] == [["b"]]
+
+
+@pytest.mark.parametrize(
+    ("rows", "accuracy", "warns"),
+    [(100, 1.0, True), (100, 0.46, False), (1, 0.46, True), (1, 0.3, False), (2, 0.8, False)],
+)
+def test_training_rows_are_told_by_their_counts_or_by_a_score_that_is_too_good(rows, accuracy, warns):
+    metrics = {"accuracy": accuracy, "rows": 3 * rows, "labels": {name: {"rows": rows} for name in "abc"}}
+    assert seems_trained_on(findings([[1.0, 0, 0]], [0]).evaluation, metrics, {"accuracy": 0.43, "rows": 90}) == warns
+
+
+def test_the_page_warns_of_training_rows_counts_all_suspects_and_hides_the_folder(run, trained, tmp_path):
+    def page_for(texts, labels):
+        data = toy.write_csv(tmp_path / "rows.csv", text=texts, label=labels)
+        assert run("evaluate", trained(), data, "--report", tmp_path / "report.html")[0] == 0
+        return (tmp_path / "report.html").read_text()
+
+    assert "that the model was trained on" in page_for(*toy.tickets())
+    page = page_for(["refund invoice charge payment"] * 26, ["tech"] * 25 + ["unseen"])
+    assert all(words in page for words in ("on 25 rows", "the 20 surest", "The next 5", ">rows.csv, row 2<"))
+    assert not any(words in page for words in ("was trained on", str(tmp_path.parent)))
 
 
 def test_no_threshold_parts_equal_scores():
@@ -101,3 +126,8 @@ def test_in_a_browser_a_wrong_label_is_found_and_all_text_stays_text(run, traine
         assert page.locator(".suspects .text").first.inner_text() == planted
         assert page.locator(".suspects .chip").all_inner_texts()[:2] == [MARKUP, "账单"]
         assert (page.locator(".map circle").count(), page.locator(".map .label").count()) == (31, 3)
+        page.set_viewport_size({"width": 390, "height": 750})
+        assert page.evaluate("document.documentElement.scrollWidth") == 390
+        assert page.locator(".labels td").first.bounding_box()["width"] > 300
+        page.emulate_media(media="print")
+        assert page.locator(".scroll").evaluate("box => getComputedStyle(box).maxHeight") == "none"

@@ -64,7 +64,7 @@ def evaluate(
         from hf_labelemb.evaluation.report import report_page
 
         with output_file(report, overwrite, _is_report) as file:
-            file.write(report_page(predictor.model, examples, scores, found, model, source).encode())
+            file.write(report_page(predictor.model, examples, scores, found, model, data).encode())
         logger.info(f"Wrote the report to {report}.")
 
 

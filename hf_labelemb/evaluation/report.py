@@ -1,8 +1,11 @@
 """The evaluation report: one page with no script and nothing to fetch."""
 
+import os
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from itertools import product
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,13 +14,16 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from hf_labelemb.data.examples import Examples
 from hf_labelemb.evaluation.assess import TaskEvaluation
 from hf_labelemb.evaluation.report_map import map_of
-from hf_labelemb.evaluation.scores import headline, reliability
+from hf_labelemb.evaluation.report_measures import measures_of
+from hf_labelemb.evaluation.scores import reliability
 from hf_labelemb.models.base import LabelEmbeddingModel
 
-_PAIRS, _EXAMPLES_PER_PAIR, _SUSPECTS = 10, 3, 20
+_PAIRS, _EXAMPLES_PER_PAIR = 10, 3
+_SHOWN_SUSPECTS, _MOST_SUSPECTS = 20, 500
 _SUSPECT_SCORE = 0.7  # a model less sure than this is as likely to be the one that is wrong
 _PRECISIONS = (0.9, 0.95, 0.98, 0.99)
 _CURVE_POINTS = 200
+_CLEAR_GAP, _STANDARD_ERRORS = 0.03, 3  # an accuracy this far above the held-out one is not luck
 
 _templates = Environment(
     loader=PackageLoader(__package__, "templates"),
@@ -26,7 +32,7 @@ _templates = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.filters |= {"number": "{:,}".format, "score": "{:.3f}".format, "percent": "{:.1%}".format}
+_templates.filters |= {"number": "{:,}".format, "percent": "{:.1%}".format}
 
 
 @dataclass(frozen=True)
@@ -41,15 +47,18 @@ class Row:
 
 
 class Findings:
-    """What the rows of one task show. Labels are masks [rows, labels], so that tags take the same path."""
+    """What the rows of one task show. Labels are masks [rows, labels], so that tags take the same path.
 
-    def __init__(self, evaluation: TaskEvaluation, examples: Examples) -> None:
+    The model knows the first `known` labels. Any others occur only in these rows.
+    """
+
+    def __init__(self, evaluation: TaskEvaluation, examples: Examples, known: int) -> None:
         self.evaluation, self.examples, self.names = evaluation, examples, evaluation.task.names
         self.probabilities = evaluation.predictions.probabilities.cpu().numpy()
         if evaluation.predictions.tags is None:
             positions = np.arange(len(self.names))
             self.gold = evaluation.targets.numpy()[:, None] == positions
-            self.chosen = self.probabilities.argmax(1)[:, None] == positions
+            self.chosen = evaluation.predictions.top[1].cpu().numpy()[:, None] == positions
             self.answered = self.chosen & ~evaluation.predictions.abstained.cpu().numpy()[:, None]
             self.claims, self.correct = self.probabilities[self.chosen], self.gold[self.chosen]
             against = self.probabilities * ~self.gold * self.chosen
@@ -61,7 +70,8 @@ class Findings:
             recall = (self.gold & self.chosen).sum(0) / np.maximum(self.gold.sum(0), 1)
             doubt = np.where(self.gold, (1 - self.probabilities) * recall, self.probabilities)
             against = doubt * (self.gold != self.chosen)
-        self.disagreement = against.max(1)
+        # Disagreeing with a label that it has never seen says nothing about that label.
+        self.disagreement = against.max(1) * ~self.gold[:, known:].any(1)
         wrong = np.flatnonzero((self.gold != self.chosen).any(1))
         self.wrong = wrong[np.argsort(-self.disagreement[wrong], kind="stable")]  # the surest first
 
@@ -91,14 +101,14 @@ class Findings:
 
     def suspects(self) -> list[Row]:
         """The rows on which the model most confidently disagrees with the given label."""
-        return [row for row in map(self.row, self.wrong[:_SUSPECTS]) if row.score >= _SUSPECT_SCORE]
+        return [self.row(position) for position in self.wrong if self.disagreement[position] >= _SUSPECT_SCORE]
 
     def bins(self) -> list[dict[str, Any]]:
         columns = zip(*reliability(self.claims, self.correct), strict=True)
         return [{"count": int(count), "claimed": claimed, "right": right} for count, claimed, right in columns if count]
 
     def curve(self) -> dict[str, Any]:
-        """Precision against coverage as the lowest accepted score falls. For tags, coverage is recall."""
+        """Precision against the share of rows answered as the lowest accepted score falls; for tags, against recall."""
         order = np.argsort(-self.claims, kind="stable")
         claims, hits, taken = self.claims[order], self.correct[order].cumsum(), np.arange(1, len(order) + 1)
         answers, right = self.answered.sum(), (self.answered & self.gold).sum()
@@ -121,28 +131,72 @@ class Findings:
         }
 
 
+def seems_trained_on(evaluation: TaskEvaluation, metrics: dict[str, Any], held_out: dict[str, Any] | None) -> bool:
+    """Whether these look like the model's training rows. It keeps none of their text, so only figures can tell.
+
+    Args:
+        evaluation: of one task.
+        metrics: its metrics on these rows.
+        held_out: its metrics on the rows that were held out in training, if there were any.
+
+    Returns:
+        True if the labels are as many as in training and score no worse, or if they score clearly better.
+    """
+    counts = [label["rows"] for label in metrics["labels"].values()]
+    same_counts = np.allclose(counts, evaluation.training_counts.tolist(), rtol=_CLEAR_GAP)
+    if not held_out:
+        return same_counts
+    gap, mean = metrics["accuracy"] - held_out["accuracy"], (metrics["accuracy"] + held_out["accuracy"]) / 2
+    error = np.sqrt(mean * (1 - mean) * (1 / metrics["rows"] + 1 / held_out["rows"]))
+    return bool((same_counts and gap >= 0) or gap > max(_CLEAR_GAP, _STANDARD_ERRORS * error))
+
+
 def report_page(
     model: LabelEmbeddingModel,
     examples: Examples,
     scores: dict[str, Any],
     found: dict[int, TaskEvaluation],
     title: str,
-    source: str,
+    sources: Sequence[str],
 ) -> str:
-    """The page for the `scores` and evaluations that `assess` gave for `examples`."""
-    tasks = []
+    """Make the report.
+
+    Args:
+        model: the model that was scored.
+        examples: the rows that it was scored on.
+        scores: the metrics, from `assess`.
+        found: each task's evaluation, from `assess`.
+        title: the model's folder or Hub id.
+        sources: the files of the rows. The page leaves out the folder that they share.
+
+    Returns:
+        The page, as HTML.
+    """
+    folders = [f"{parent}{os.sep}" for parent in Path(sources[0]).parents]
+    folder = next((one for one in folders if all(source.startswith(one) for source in sources)), "")
+    where = examples.where
+    examples = replace(examples, where=lambda row: where(row).removeprefix(folder))
+    stored, tasks = model.config.provenance.get("scores", {}), []
     for task_id, evaluation in found.items():
-        findings, vectors = Findings(evaluation, examples), model.label_vectors
-        anchors = (vectors if model.matches_by_cosine else model.label_centroids)[model.config.label_set.rows(task_id)]
-        texts, labels = (each.float().numpy(force=True) for each in (evaluation.scores.embeddings, anchors))
+        task, anchors = evaluation.task, model.anchors(task_id).float().numpy(force=True)
+        findings, texts = Findings(evaluation, examples, len(anchors)), evaluation.scores.embeddings.float()
+        metrics, held_out = scores["tasks"][task.name], stored.get("tasks", {}).get(task.name)
         tasks.append(
             {
-                "task": evaluation.task,
-                "metrics": scores["tasks"][evaluation.task.name],
+                "task": task,
+                "metrics": metrics,
+                "measures": measures_of(metrics, task.multi_label),
+                "held_out": held_out,
+                "seems_trained_on": seems_trained_on(evaluation, metrics, held_out),
                 "findings": findings,
-                "map": map_of(texts, labels, findings.gold, evaluation.task.names),
+                "map": map_of(texts.numpy(force=True), anchors, findings.gold[:, : len(anchors)], task.names),
             }
         )
     return _templates.get_template("report.html.jinja").render(
-        title=title, source=source, scores=scores, tasks=tasks, headline=headline, by_cosine=model.matches_by_cosine
+        title=Path(title).resolve().name if Path(title).exists() else title,
+        source=f"{len(examples.texts):,} rows of {', '.join(source.removeprefix(folder) for source in sources)}",
+        tasks=tasks,
+        shown_suspects=_SHOWN_SUSPECTS,
+        most_suspects=_MOST_SUSPECTS,
+        by_cosine=model.matches_by_cosine,
     )
