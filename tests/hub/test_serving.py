@@ -109,10 +109,10 @@ handler = runpy.run_path(f"{folder}/handler.py")["EndpointHandler"](folder)
 found["handler"] = [[one["label"] for one in reply] for reply in handler({"inputs": texts})]
 
 pages = []
-gradio.Blocks.launch = lambda page: pages.append(page)
+gradio.Blocks.launch = lambda page, **options: pages.append(page)
 runpy.run_path("space/app.py", run_name="__main__")
 respond = next(event.fn for event in pages[0].fns.values() if event.api_name == "classify")
-found["space"] = [respond(text, "label")[0] for text in texts]
+found["space"] = [respond(text)[0] for text in texts]
 print(json.dumps(found))
 """
     card = hub.models["org/tagger"].files["README.md"].decode()
@@ -121,7 +121,7 @@ print(json.dumps(found))
     for name, scores in expected.items():
         np.testing.assert_allclose(found[name], [scores] * 3, atol=1e-5)
     assert found["snippet"] == found["handler"] == tags
-    assert [[] if words.startswith("None of these") else words.split("\n") for words in found["space"]] == tags
+    assert [[] if words in ("", "No tags", "No answer") else words.split("\n") for words in found["space"]] == tags
 
 
 @pytest.mark.slow
@@ -137,13 +137,17 @@ def test_the_demo_shows_tags_scores_and_words_in_a_browser(run, tagger, monkeypa
                 page.get_by_role("button", name=TEXTS[0]).click()
                 expect(page.locator("#text textarea")).to_have_value(TEXTS[0])
                 page.get_by_role("button", name="Classify").click()
-                answer = page.locator("#answer").get_by_role("textbox")
+                answer = page.locator(".answer").get_by_role("textbox")
                 expect(answer).to_have_value("\n".join(classifier.predict(TEXTS[0])[0]), timeout=20_000)
-                expect(page.locator("#scores")).to_contain_text("<b>billing</b>")
-                expect(page.locator("#evidence")).to_contain_text("refund")
+                expect(page.locator(".scores")).to_contain_text("<b>billing</b>")
+                expect(page.locator(".evidence")).to_contain_text("refund")
+                reason = page.locator(".reason").get_by_role("textbox")
+                expect(reason).to_have_value(re.compile(r"applies from \d+%"))
+                assert TEXTS[0] not in page.evaluate("JSON.stringify(localStorage)")
+                assert not server.run_history
                 page.locator("#text textarea").fill("")
                 page.get_by_role("button", name="Classify").click()
-                expect(answer).to_have_value(re.compile("None of these"))
+                expect(reason).to_have_value("Type or paste a text first.")
             visited.append(server.server_name)
         finally:
             server.close()
@@ -157,3 +161,21 @@ def test_the_demo_shows_tags_scores_and_words_in_a_browser(run, tagger, monkeypa
     )
     assert run("demo", tagger)[0] == 0
     assert visited == ["127.0.0.1"]
+
+
+def test_the_demo_answers_every_task_at_once_and_says_why_it_gives_no_label(make):
+    from hf_labelemb import LabelEmbeddingPipeline
+    from hf_labelemb.apps.demo import build_page
+
+    classifier = make().fit(*toy.three_tasks())
+    page = build_page(LabelEmbeddingPipeline(model=classifier.model, tokenizer=classifier.tokenizer))
+    respond = next(event.fn for event in page.fns.values() if event.api_name == "classify")
+    text, decisions = "my parcel is late .", classifier.model.config.decisions
+    decisions["team"] = replace(decisions["team"], min_fit=-2)
+    decisions["priority"] = replace(decisions["priority"], min_fit=2)
+    shown = respond(text)
+    assert shown[::4] == ["shipping", "None of these", "No tags"]
+    assert "unlike those that the model learned from" in shown[5]
+    assert shown[3]["label"] == "Words for and against “shipping”"
+    decisions["team"] = replace(decisions["team"], min_score=1.01)
+    assert "the model answers from 101%" in respond(text)[1]
