@@ -11,7 +11,6 @@ from hf_labelemb.data.examples import Target
 TAG_THRESHOLD = 0.5
 _SHARPNESS = 3.0
 _RIDGE, _NAME_RIDGE = 0.1, 1.0  # a label's name is trusted less than a labelled text
-_MOST_ROWS = 3000  # fitting takes the cube of this
 
 
 def likeness(cosines: np.ndarray, sharpness: float = _SHARPNESS) -> np.ndarray:
@@ -27,18 +26,24 @@ class Guesser:
         targets: the label or tags of some rows of the pool, by row.
         named: by label, the vector of its name. So a label can be guessed before it has a row.
         tags: whether a text may have any number of labels.
+        most_rows: more labelled rows than this are thinned out, as fitting takes the cube of their number.
     """
 
     def __init__(
-        self, vectors: np.ndarray, targets: Mapping[int, Target], named: Mapping[str, np.ndarray], tags: bool
+        self,
+        vectors: np.ndarray,
+        targets: Mapping[int, Target],
+        named: Mapping[str, np.ndarray],
+        tags: bool,
+        most_rows: int = 3000,
     ) -> None:
         self.names, self.tags = names_in([*named, *targets.values()]), tags
         rows, flags = np.array(list(targets), dtype=int), flags_of(list(targets.values()), self.names)
         self.row_counts = flags.sum(0)
-        if len(rows) > _MOST_ROWS:
+        if len(rows) > most_rows:
             # Rare labels keep all their rows, and common ones share the rest of the room.
             rarity = (flags / self.row_counts.clip(1)).max(1, initial=1 / len(rows))
-            kept = np.argsort(np.random.default_rng(0).random(len(rows)) / rarity)[:_MOST_ROWS]
+            kept = np.argsort(np.random.default_rng(0).random(len(rows)) / rarity)[:most_rows]
             rows, flags = rows[kept], flags[kept]
         self.known = np.vstack([vectors[rows], *named.values()])
         ridge = np.array([_RIDGE, _NAME_RIDGE], np.float32).repeat([len(rows), len(named)])

@@ -29,7 +29,7 @@ def stored(path):
 def answer(labelling, names):
     text = labelling.state()["text"]
     labelling.answer(text, names(text) if callable(names) else names)
-    labelling.next_plan[-1].result()
+    labelling.planner.submit(int).result()  # after the plans before it
     return text
 
 

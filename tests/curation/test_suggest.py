@@ -3,7 +3,6 @@ import pytest
 
 import hf_labelemb
 from hf_labelemb import InputError, Label
-from hf_labelemb.curation import guesser as guessers
 from hf_labelemb.curation.guesser import Guesser
 from hf_labelemb.curation.suggestions import choose, name_vectors
 from tests import toy
@@ -32,10 +31,9 @@ def test_a_name_finds_a_label_with_one_text():
     assert "login" in chosen_labels(pool, labels, [], 4, ["login", "C01"])
 
 
-def test_too_many_labelled_rows_are_thinned_but_a_rare_label_keeps_its_own(monkeypatch):
-    monkeypatch.setattr(guessers, "_MOST_ROWS", 20)
+def test_too_many_labelled_rows_are_thinned_but_a_rare_label_keeps_its_own():
     pool, labels = pool_of([300, 300, 2])
-    guesser = Guesser(pool.vectors, dict(enumerate(labels)), {}, tags=False)
+    guesser = Guesser(pool.vectors, dict(enumerate(labels)), {}, tags=False, most_rows=20)
     assert (len(guesser.known), guesser.guesses(pool.vectors)) == (20, labels)
 
 
