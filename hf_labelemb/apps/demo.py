@@ -7,7 +7,8 @@ from typing import Any
 import gradio as gr
 from transformers import pipeline
 
-_SHOWN_LABELS, _TEXT_LINES, _EVIDENCE_PIXELS = 5, 10, 320
+_SHOWN_LABELS, _TEXT_LINES = 5, 10
+_CSS = ".evidence { max-height: 320px; overflow-y: auto !important; }"  # so that a long text pushes nothing down
 _COLOURS = {"strongly for": "#56d364", "for": "#c5f0cc", "against": "#ffd7d4", "strongly against": "#ff938a"}
 
 
@@ -86,7 +87,7 @@ def build_page(classify: Any) -> gr.Blocks:
             with gr.Row():
                 with gr.Column():
                     scores = gr.Label(label=f"Scores{suffixes[task]}", show_heading=False, elem_classes="scores")
-                with gr.Column(), gr.Row(max_height=_EVIDENCE_PIXELS):
+                with gr.Column():
                     evidence = gr.HighlightedText(
                         label="Words for and against",
                         color_map=_COLOURS,
@@ -102,7 +103,8 @@ def build_page(classify: Any) -> gr.Blocks:
             [part for parts in outputs.values() for part in parts],
             api_name="classify",
         )
-    page.launch = partial(page.launch, run_history=False)  # or the browser would keep every text that is pasted
+    # With a history, the browser would keep every text that is pasted.
+    page.launch = partial(page.launch, css=_CSS, run_history=False)
     return page
 
 

@@ -145,6 +145,10 @@ def test_the_demo_shows_tags_scores_and_words_in_a_browser(run, tagger, monkeypa
                 expect(reason).to_have_value(re.compile(r"applies from \d+%"))
                 assert TEXTS[0] not in page.evaluate("JSON.stringify(localStorage)")
                 assert not server.run_history
+                page.locator("#text textarea").fill("parcel late\n" * 60)
+                page.get_by_role("button", name="Classify").click()
+                page.wait_for_function("document.querySelector('.evidence').scrollHeight > 1000")
+                assert page.locator(".evidence").bounding_box()["height"] <= 320
                 page.locator("#text textarea").fill("")
                 page.get_by_role("button", name="Classify").click()
                 expect(reason).to_have_value("Type or paste a text first.")

@@ -1,7 +1,7 @@
 // Texts and labels only ever reach the page through textContent, so they are never read as HTML.
-const SHOWN_LABELS = 200, NUMBERED_LABELS = 9, ROWS_FOR_ADVICE = 30, SMALL_GAIN = 0.02;
+const SHOWN_LABELS = 200, NUMBERED_LABELS = 9, ROWS_FOR_ADVICE = 50, SMALL_GAIN = 0.02;
 const WHY = {
-  suggested: "Chosen because the model can learn much from it.",
+  suggested: "Chosen to teach the model most.",
   random: "Drawn at random, to measure the guesses.",
   audit: "Its label may be wrong.",
 };
@@ -79,20 +79,21 @@ function showEstimate(estimate) {
     element("b", `About ${percent(accuracy)} right`),
     `, and probably between ${percent(low)} and ${percent(high)}, judged on ${rows} random texts.`,
   );
-  const advice = rows < ROWS_FOR_ADVICE ? "It is too early to tell whether more labels help."
-    : accuracy - earlier > SMALL_GAIN ? "More labels still help."
-    : "No clear gain lately: if this is good enough, stop and train.";
-  part("trend").textContent = `Without the last ${recent} labels it would be ${percent(earlier)}. ${advice}`;
+  const advice = accuracy - earlier > SMALL_GAIN ? "More labels still help." : "That is no clear gain.";
+  const trend = `Without the last ${recent} labels it would be ${percent(earlier)}. ${advice} `;
+  part("trend").textContent = `${rows < ROWS_FOR_ADVICE ? "" : trend}If ${percent(low)} is good enough, you can stop.`;
 }
 
 function matching(query) {
   const made = [...ticked].filter((name) => !state.labels.some((label) => label.name === name));
-  const labels = [...state.labels, ...made.map((name) => ({ name, description: "" }))];
+  const labels = [...made.map((name) => ({ name, description: "" })), ...state.labels];
   const wanted = searchable(query), words = wanted.split(" ");
   const holds = (text) => words.every((word) => searchable(text).includes(word));
   const exact = labels.filter(({ name }) => query && searchable(name) === wanted);
-  const named = labels.filter(({ name }) => holds(name)), described = labels.filter(({ description }) => holds(description));
-  const found = [...new Set([...exact, ...named, ...described])].slice(0, SHOWN_LABELS);
+  const inOrder = labels.filter(({ name }) => searchable(name).includes(wanted));
+  const named = labels.filter(({ name }) => holds(name));
+  const described = labels.filter(({ description }) => holds(description));
+  const found = [...new Set([...exact, ...inOrder, ...named, ...described])].slice(0, SHOWN_LABELS);
   return query && !exact.length ? [...found, { name: query, description: "make this new label" }] : found;
 }
 
