@@ -25,6 +25,7 @@ SNIPPET = re.compile(r"^```(sh|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 LEFT_TO_OTHER_TESTS = (
     "make ",  # CI
     "labelemb demo ",  # test_serving.py; it serves until it is stopped
+    "labelemb label ",  # test_labelling.py, for the same reason
     "labelemb train --recipe ",  # test_zoo.py, as is the next; both need the real Hub's data sets
     "python scripts/zoo.py --push-to ",
 )
