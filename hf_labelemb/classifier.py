@@ -25,9 +25,16 @@ from hf_labelemb.persistence.loading import load_classifier, quiet_transformers
 from hf_labelemb.persistence.saving import save_folder
 from hf_labelemb.runtime.predictor import Predictor, values_of
 from hf_labelemb.training import label_edits
-from hf_labelemb.training.job import plan
+from hf_labelemb.training.job import plan, plan_with_pool
 from hf_labelemb.training.label_edits import Labels, as_labels
+from hf_labelemb.training.pool import Unlabelled
 from hf_labelemb.training.settings import resolve
+
+
+def _as_unlabelled(texts: Any, teacher: Predictor | None = None) -> Unlabelled:
+    if isinstance(texts, str | Path):
+        raise InputError(f"unlabelled takes a list of texts, not the one value {str(texts)[:60]!r}.")
+    return Unlabelled(as_texts(texts), teacher)
 
 
 class TextClassifier(ClassifierMixin, BaseEstimator):
@@ -120,6 +127,8 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         groups: Any = None,
         parents: Any = None,
         sample_weight: Any = None,
+        unlabelled: Any = None,
+        teacher: "TextClassifier | str | Path | None" = None,
     ) -> Self:
         """Train a new model.
 
@@ -133,13 +142,23 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
             parents: the parent of each label, as a dict; or that of each text's label. For labels written as paths,
                 use the setting `path_separator` instead.
             sample_weight: how much each text counts, from 0 up. A weight of 2 is like having the row twice.
+            unlabelled: more texts, which a teacher labels for the model to learn from. With them, `texts` and `labels`
+                may be empty if there are `descriptions` or a `teacher`.
+            teacher: a trained classifier, or its folder or Hub id. By default the labels' words and rows teach.
 
         Returns:
             This classifier.
         """
         settings = self._given_settings()
         rows = (texts, labels, validation, descriptions, tasks, groups, parents, sample_weight)
-        return self._train(None, settings, *rows)
+        if teacher is not None and unlabelled is None:
+            raise InputError("A teacher needs texts to label. Give them as unlabelled=.")
+        if isinstance(teacher, str | Path):
+            teacher = TextClassifier.from_pretrained(teacher)
+        if not isinstance(teacher, TextClassifier | None):
+            raise InputError(f"teacher must be a TextClassifier, a folder or a Hub id, not a {type(teacher).__name__}.")
+        pool = None if unlabelled is None else _as_unlabelled(unlabelled, teacher.predictor if teacher else None)
+        return self._train(None, settings, *rows, pool)
 
     def update(
         self,
@@ -169,6 +188,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         groups: Any,
         parents: Any,
         sample_weight: Any,
+        pool: Unlabelled | None = None,
     ) -> Self:
         from hf_labelemb.training.fit import fit  # Trainer takes seconds to import
 
@@ -182,7 +202,8 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
             their_tasks = validation[2] if len(validation) == 3 else tasks if isinstance(tasks, str) else None
             validation_examples = as_examples(validation[0], validation[1], their_tasks, label_set=known)
         described = [(None, label) for label in as_labels(descriptions or {})]
-        self._predictor = fit(replace(plan(examples, settings, described, base), validation=validation_examples))
+        job = plan_with_pool(examples, settings, described, pool) if pool else plan(examples, settings, described, base)
+        self._predictor = fit(replace(job, validation=validation_examples))
         return self
 
     def calibrate(
@@ -281,9 +302,32 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
 
     @classmethod
     @quiet_transformers()
-    def zero_shot(cls, labels: Labels, multi_label: bool = False, encoder: str | None = None) -> Self:
-        """A classifier that needs no training: it knows its labels by their names and descriptions."""
-        classifier = cls("accurate", encoder=encoder)
+    def zero_shot(
+        cls,
+        labels: Labels,
+        multi_label: bool = False,
+        encoder: str | None = None,
+        unlabelled: Any = None,
+        settings: dict[str, Any] | None = None,
+    ) -> Self:
+        """A classifier that needs no labelled rows: it knows its labels by their names and descriptions.
+
+        Args:
+            labels: names, or descriptions by name.
+            multi_label: whether the labels are tags, of which a text may have any number.
+            encoder: a transformers model.
+            unlabelled: texts like those that it will meet. It trains on them, which takes time and makes it better.
+            settings: any of the settings in docs/settings.md. The preset is `accurate` unless they name another.
+
+        Returns:
+            The classifier.
+        """
+        classifier = cls((settings or {}).get("preset", "accurate"), encoder=encoder, settings=settings)
+        if unlabelled is not None:
+            pool = replace(_as_unlabelled(unlabelled), multi_label=multi_label)
+            described = {label.name: label.description for label in as_labels(labels)}
+            no_rows: tuple[Any, ...] = ([], [], None, described, None, None, None, None, pool)
+            return classifier._train(None, classifier._given_settings(), *no_rows)
         task = Task(DEFAULT_TASK, as_labels(labels), multi_label)
         classifier._predictor = Predictor(*label_edits.zero_shot_model(task, resolve(classifier._given_settings())))
         return classifier

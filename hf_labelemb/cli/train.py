@@ -25,6 +25,9 @@ def train(
     encoder: Annotated[str | None, Option(help="A Hub id, a folder, a file of word vectors, or random.")] = None,
     validation: Annotated[list[str] | None, Option(help="Validation rows. Without them, some are held out.")] = None,
     labels: Annotated[Path | None, Option(help="A table of label, description, parent.")] = None,
+    unlabelled: Annotated[list[str] | None, Option(help="Texts with no labels, to learn from as well.")] = None,
+    teacher: Annotated[str | None, Option(help="A model that labels the unlabelled texts.")] = None,
+    multi_label: Annotated[bool, Option("--multi-label", help="Without DATA: the --labels are tags.")] = False,
     start_from: Annotated[str | None, Option("--from", help="Hot update: continue from this model.")] = None,
     seed: Annotated[int | None, Option(help="0 by default.")] = None,
     config: Annotated[Path | None, Option(help="A YAML file of settings, or a model whose settings to repeat.")] = None,
@@ -60,24 +63,37 @@ def train(
     widget: options.Widgets = None,
     notes: options.Notes = None,
 ) -> None:
-    """Train a classifier on labelled rows."""
+    """Train a classifier on labelled rows, unlabelled texts, or both."""
     from hf_labelemb.cards.details import describe, details_of
-    from hf_labelemb.data.columns import read_examples, read_labels_file
+    from hf_labelemb.data.columns import read_examples, read_labels_file, texts_of
+    from hf_labelemb.data.examples import Examples
     from hf_labelemb.data.formats.hub import hub_dataset
-    from hf_labelemb.data.tables import ReadOptions
+    from hf_labelemb.data.tables import ReadOptions, read_table
     from hf_labelemb.hub.publish import Destination, publish
     from hf_labelemb.persistence.loading import load_classifier
     from hf_labelemb.persistence.saving import save_folder
-    from hf_labelemb.training.job import plan
+    from hf_labelemb.training.job import plan, plan_with_pool
+    from hf_labelemb.training.label_edits import as_labels
+    from hf_labelemb.training.pool import Unlabelled
     from hf_labelemb.training.recipes import Recipe, recipe_named
     from hf_labelemb.training.settings import parse_assignments, read_settings, resolve
 
     if (public or tag) and not push_to_hub:
         raise InputError("--public and --tag go with --push-to-hub ORG/NAME.")
+    if unlabelled and start_from:
+        raise InputError("A hot update takes no --unlabelled texts. To learn from a model, give it as --teacher.")
     destination = Destination(push_to_hub, not public, tag) if push_to_hub else None
     recipe = recipe_named(recipe_name) if recipe_name else Recipe(summary="", settings={})
     usual_columns = recipe.columns
-    if not data:
+    if recipe.labels and not unlabelled and recipe.hub:
+        unlabelled, dataset_config = [f"hf://datasets/{recipe.hub.id}"], dataset_config or recipe.hub.config
+    if (teacher or multi_label) and not unlabelled:
+        raise InputError("--teacher and --multi-label go with --unlabelled TEXTS.")
+    if multi_label and (data or teacher):
+        raise InputError(
+            "--multi-label is for labels that have only their names. DATA or a teacher shows which are tags."
+        )
+    if not data and not unlabelled:
         if recipe.hub is None:
             need = f"The recipe {recipe_name} needs DATA ({recipe.summary})" if recipe_name else "Give DATA or --recipe"
             raise InputError(f"{need}. DATA is a labelled file or a Hub data set.")
@@ -111,8 +127,15 @@ def train(
         )
         known = base.model.config.label_set if base and not task_column else None
         reading = ReadOptions(encoding, delimiter, sheet, dataset_config, split, no_header)
-        examples, columns = read_examples(data, columns, reading, known)
-        job = plan(examples, settings, read_labels_file(labels) if labels else (), base)
+        examples, columns = read_examples(data, columns, reading, known) if data else (Examples([], {}), columns)
+        described = read_labels_file(labels) if labels else [(None, label) for label in as_labels(recipe.labels)]
+        if unlabelled:
+            tables = (read_table(source, reading, columns.text or ["text"]) for source in unlabelled)
+            texts = [text for table in tables for text in texts_of(table, columns)]
+            pool = Unlabelled(texts, load_classifier(teacher) if teacher else None, multi_label)
+            job = plan_with_pool(examples, settings, described, pool)
+        else:
+            job = plan(examples, settings, described, base)
         if validation:
             reading = ReadOptions(encoding, delimiter, sheet, dataset_config, no_header=no_header)
             job = replace(job, validation=read_examples(validation, columns, reading, job.trained_tasks)[0])
@@ -121,7 +144,7 @@ def train(
         trained = fit(replace(job, checkpoints=checkpoints))
         provenance = trained.model.config.provenance
         provenance["columns"] = asdict(columns)
-        read_from_hub = [found[0] for found in map(hub_dataset, data) if found]
+        read_from_hub = [found[0] for found in map(hub_dataset, [*(data or ()), *(unlabelled or ())]) if found]
         datasets = list(dict.fromkeys([*details_of(trained.model.config).datasets, *read_from_hub, *(dataset or [])]))
         describe(trained.model.config, **recipe.card)
         describe(

@@ -127,6 +127,17 @@ class TokenDataset(Dataset):
         known = replace(self, label_set=label_set, gold=Packed(self.gold.ids[is_known], self.gold.sum(is_known.long())))
         return known.take((takes_tags[self.task_ids] | (known.gold.lengths > 0)).nonzero()[:, 0])
 
+    def with_sure_labels(self) -> "TokenDataset":
+        """With hard targets: the labels that are likelier than not. An item may be left with none."""
+        if self.shares is None:
+            return self
+        is_sure = self.shares > 0.5
+        return replace(self, gold=Packed(self.gold.ids[is_sure], self.gold.sum(is_sure.long())), shares=None)
+
+    def label_counts(self, task_id: int) -> Tensor:
+        """For items of one task, how many have each of its labels, [K]. A soft target counts by its shares."""
+        return torch.bincount(self.gold.ids, self.shares, len(self.label_set.tasks[task_id].labels)).float()
+
     def row_weights(self) -> Tensor:
         """The weight of each item, [N]."""
         return torch.ones(len(self)) if self.weights is None else self.weights[self.rows]

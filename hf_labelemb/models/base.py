@@ -284,7 +284,7 @@ class LabelEmbeddingModel(ZooModel):
         task, rows = self.config.label_set.tasks[task_id], self.config.label_set.rows(task_id)
         gold = (
             targets.float().clamp(min=0)
-            if task.multi_label
+            if targets.ndim == 2
             else F.one_hot(targets.long().clamp(min=0), logits.shape[1])
         )
         vectors = F.normalize(self.label_vectors[rows].float())

@@ -23,6 +23,15 @@ def setting(default: Any, **bounds: float) -> Any:
     return field(default=default, metadata={"bounds": bounds})
 
 
+class PoolRecord(TypedDict):
+    """What a teacher made of the unlabelled texts. The dicts have an entry for each task that learned from them."""
+
+    texts: int
+    teacher: str
+    shares: dict[str, dict[str, float]]  # of the texts, by label
+    strays: dict[str, float]  # the share that got no label
+
+
 class Provenance(TypedDict, total=False):
     """How a model was made. A model that was put together by hand has none of it.
 
@@ -33,6 +42,7 @@ class Provenance(TypedDict, total=False):
     settings: dict[str, Any]  # resolved, in the form that `--config` takes
     columns: dict[str, Any]  # of the training file
     training_rows: int
+    pool: PoolRecord
     history: list[dict[str, float]]  # losses and validation scores, by epoch
     scores: dict[str, Any]  # metrics, and in `source` the rows that they were measured on
     card: dict[str, Any]  # what the owner says on the model card

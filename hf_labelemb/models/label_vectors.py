@@ -10,7 +10,7 @@ from .base import LabelEmbeddingModel
 from .packed import Packed
 
 # A name in a few plain frames lies nearer to real texts than the bare name does.
-_FRAMES = ("{}", "{}?", "I have a question about {}", "can you help me with {}", "This text is about {}.")
+FRAMES = ("{}", "{}?", "I have a question about {}", "can you help me with {}", "This text is about {}.")
 TAG_COSINE = 0.25  # between a text and a tag known only by its words, at which the tag is as likely as not
 
 
@@ -24,6 +24,6 @@ def tokens_of(tokenizer: Any, texts: list[str], model: LabelEmbeddingModel) -> P
 @torch.no_grad()
 def meaning_vectors(model: LabelEmbeddingModel, tokenizer: Any, meanings: list[str]) -> Tensor:
     """Unit vectors among the text embeddings, [len(meanings), width]."""
-    frames = _FRAMES if model.config.encoder_type == "transformer" else _FRAMES[:1]
+    frames = FRAMES if model.config.encoder_type == "transformer" else FRAMES[:1]
     framed = [tokens_of(tokenizer, [frame.format(meaning) for meaning in meanings], model) for frame in frames]
     return F.normalize(torch.stack([F.normalize(model.score_texts(tokens, 0).embeddings) for tokens in framed]).sum(0))

@@ -1,5 +1,6 @@
 """The one training path, from labelled rows to a calibrated model: prepare, train, calibrate."""
 
+import copy
 import logging
 from collections.abc import Sequence
 from typing import Any
@@ -12,10 +13,12 @@ from hf_labelemb.persistence.loading import quiet_transformers
 from hf_labelemb.runtime.predictor import Predictor
 from hf_labelemb.training.calibrate import HeldOutScores, calibrate
 from hf_labelemb.training.callbacks import latest_is_near_best
-from hf_labelemb.training.initialise import shrink_unseen_tokens, start_labels
+from hf_labelemb.training.initialise import shrink_unseen_tokens, start_labels, weigh_labels
 from hf_labelemb.training.job import Job
 from hf_labelemb.training.label_edits import add_labels
+from hf_labelemb.training.lessons import Lessons, lessons_for
 from hf_labelemb.training.prepare import prepare
+from hf_labelemb.training.pretrained import without_path
 from hf_labelemb.training.stages import Refit
 from hf_labelemb.training.train import METRIC, train
 
@@ -25,44 +28,68 @@ logger = logging.getLogger(__name__)
 @quiet_transformers()
 def fit(job: Job) -> Predictor:
     """Train the model that `job` describes, and record in its provenance how that went."""
-    prepared = prepare(job)
+    return _fit(job, lessons_for(job))
+
+
+def _fit(job: Job, lessons: Lessons | None) -> Predictor:
+    prepared = prepare(job, lessons.pool if lessons else None)
     model, settings, rows = prepared.model, prepared.settings, prepared.rows
     spared = sum(len(rows.everything) - len(training) for training, _ in rows.splits)
     refit = Refit(model, rows.are_folds or settings.refit, holds_out=spared > 0, is_quick=rows.is_quick)
 
-    def run(training: TokenDataset, validation: TokenDataset | None, title: str) -> list[dict[str, float]]:
-        if not job.base:
-            shrink_unseen_tokens(model, training, settings.unseen_token_scale)
-        start_labels(model, prepared.tokenizer, training, prepared.new, settings.name_weight)
+    def run(
+        student: LabelEmbeddingModel, training: TokenDataset, validation: TokenDataset | None, title: str
+    ) -> list[dict[str, float]]:
         # A fold takes as many epochs as the final training will, so that it is as sure of itself.
         steps = round(settings.min_steps * (len(training) / len(rows.everything) if rows.are_folds else 1))
+        if lessons and student is model:
+            # Slow folds share the pool, so that together they take no longer than the final training.
+            is_fold = rows.are_folds and training is not rows.everything
+            step = len(rows.splits) if is_fold and not rows.is_quick else 1
+            training = lessons.added_to(training, prepared.pool_tokens, step)
+            model.label_counts.zero_()
+            weigh_labels(model, training, settings)
+        if lessons:
+            title += f" {lessons.title if student is model else 'without the pool'}"
+        if not job.base:
+            shrink_unseen_tokens(student, training, settings.unseen_token_scale)
+        start_labels(student, prepared.tokenizer, training, prepared.new, settings.name_weight)
         return train(
-            model, settings.model_copy(update={"min_steps": steps}), training, validation, title, job.checkpoints
+            student, settings.model_copy(update={"min_steps": steps}), training, validation, title, job.checkpoints
         )
 
-    held_out, trained_on, history = HeldOutScores(), rows.everything, list[dict[str, float]]()
+    held_out, alone = HeldOutScores(), HeldOutScores()  # the second are those of models that had no pool
+    trained_on, history = rows.everything, list[dict[str, float]]()
     for number, (trained_on, validation) in enumerate(rows.splits, start=1):
-        if rows.are_folds:
-            run(trained_on, None, f"Cross-validating, fold {number} of {len(rows.splits)}")
-        else:
-            history = run(trained_on, validation.known_to(job.label_set), "Training")
-        held_out.add(model, validation, prepared.out_of_scope_texts)
+        rivals = [(copy.deepcopy(model), alone)] if lessons and len(trained_on) else []
+        for student, found in (*rivals, (model, held_out)):
+            if rows.are_folds:
+                run(student, trained_on, None, f"Cross-validating, fold {number} of {len(rows.splits)}")
+            else:
+                history = run(student, trained_on, validation.known_to(model.config.label_set), "Training")
+            found.add(student, validation, prepared.out_of_scope_texts)
         if rows.are_folds:
             refit.rewind()
+    if lessons and not lessons.keep_helped(held_out, alone, rows.everything):
+        return _fit(job, lessons if lessons.task_ids else None)
     # A second run has no rows to stop on, so it would repeat any decline at the end of the first.
     refits = refit.is_planned and latest_is_near_best(history, METRIC, spared)
     if refits:
         refit.rewind()
-        trained_on, last = rows.everything, run(rows.everything, None, "Training on all rows")
+        trained_on, last = rows.everything, run(model, rows.everything, None, "Training on all rows")
         history = history or last
     elif not rows.splits:
         logger.info("No rows are held out: all are trained on, and no decision is fitted.")
-        history = run(rows.everything, None, "Training")
-    scores = calibrate(model, list(job.examples.targets), held_out, settings, rows.source)
+        history = run(model, rows.everything, None, "Training")
+    scores = calibrate(model, job.trained_tasks.task_names, held_out, settings, rows.source)
     if refits:
         scores["source"] += ", before a final training on all rows"
+    if lessons:
+        lessons.report(in_full=not scores)
+        model.config.provenance["pool"] = lessons.record()
+    teacher_encoder = settings.teacher_encoder and without_path(settings.teacher_encoder)
     model.config.provenance = model.config.provenance | {
-        "settings": settings.flat(),
+        "settings": settings.flat() | {"teacher_encoder": teacher_encoder},
         "training_rows": len(trained_on.rows.unique()),
         "history": [
             {name: value for name, value in entry.items() if name.endswith(("loss", "_f1", "accuracy", "epoch"))}

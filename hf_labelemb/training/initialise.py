@@ -106,7 +106,7 @@ def class_means(model: LabelEmbeddingModel, dataset: TokenDataset) -> Tensor:
     """The mean direction of a sample of each label's texts, [labels, width]; zeros for a label with none."""
     means = torch.zeros_like(model.label_centroids)
     limit, random = _TEXTS_PER_CENTROID[model.config.encoder_type == "transformer"], torch.Generator().manual_seed(0)
-    for task_id, items in dataset.by_task().items():
+    for task_id, items in dataset.with_sure_labels().by_task().items():
         shuffled = torch.randperm(len(items.gold.ids), generator=random)
         labels, order = items.gold.ids[shuffled].sort(stable=True)
         sampled = torch.arange(len(labels)) - torch.searchsorted(labels, labels) < limit
@@ -181,7 +181,7 @@ def _same_name_similarity(model: LabelEmbeddingModel, dataset: TokenDataset) -> 
 def _start_tag_biases(model: LabelEmbeddingModel, items: TokenDataset, task_id: int, new: Tensor) -> None:
     """Make each tag start out as likely as it is frequent."""
     rows = model.config.label_set.rows(task_id)
-    shares = (torch.bincount(items.gold.ids, minlength=rows.stop - rows.start) + 0.5) / (len(items) + 1)
+    shares = (items.label_counts(task_id) + 0.5) / (len(items) + 1)
     sample = items.take(torch.arange(0, len(items), len(items) // 128 + 1)).texts()
     logits = score_bf16(model, sample, task_id).logits
     model.label_bias[rows] += (shares.logit().to(logits.device) - logits.mean(0)) * new[rows]
@@ -193,7 +193,7 @@ def weigh_labels(model: LabelEmbeddingModel, dataset: TokenDataset, settings: Se
     label_set = model.config.label_set
     for task_id, items in dataset.by_task().items():
         rows, task = label_set.rows(task_id), label_set.tasks[task_id]
-        counts = torch.bincount(items.gold.ids, minlength=len(task.labels)).float()
+        counts = items.label_counts(task_id)
         balance = 0 if task.multi_label else settings.class_balance  # a rare tag has a threshold of its own instead
         weights = counts.clamp(min=1) ** -balance
         weights *= counts.sum().clamp(min=1) / (weights @ counts).clamp(min=1e-9)

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,8 @@ from hf_labelemb.models.label_set import Label, LabelSet
 from hf_labelemb.persistence.loading import quiet_transformers
 from hf_labelemb.runtime.predictor import Predictor
 from hf_labelemb.training.calibrate import check_targets
-from hf_labelemb.training.settings import Settings, resolve, stored_settings, with_exact_epochs
+from hf_labelemb.training.pool import Pool, Unlabelled, distinct_texts, labels_to_teach, sampled, without_blank_rows
+from hf_labelemb.training.settings import Settings, given_preset, resolve, stored_settings, with_exact_epochs
 
 logger = logging.getLogger(__name__)
 
@@ -35,11 +36,13 @@ class Job:
     base: Predictor | None = None
     validation: Examples | None = None
     checkpoints: Path | None = None
+    pool: Pool | None = None  # with one, `examples` may have no rows
 
     @property
     def trained_tasks(self) -> LabelSet:
         """The tasks that `examples` label, so that a validation file can be read in the same way."""
-        return LabelSet(tuple(task for task in self.label_set.tasks if task.name in self.examples.targets))
+        names = self.examples.targets or self.label_set.task_names
+        return LabelSet(tuple(task for task in self.label_set.tasks if task.name in names))
 
 
 @quiet_transformers()
@@ -50,14 +53,36 @@ def plan(
     base: Predictor | None = None,
 ) -> Job:
     """Resolve the `given` settings, and check the rows and build their label set. No encoder is loaded yet."""
-    settings = _update_settings(given, base.model.config) if base else _new_settings(given, examples)
+    settings = _update_settings(given, base.model.config) if base else _new_settings(given, _labelled_bytes(examples))
     if not settings.keep_label_spellings:
         preferred = [label.name for _, label in described] + [settings.out_of_scope_label or ""]
         examples = with_one_spelling(examples, base.model.config.label_set if base else None, preferred)
     in_scope, _ = without_label(examples, settings.out_of_scope_label)
     label_set = _label_set(in_scope, settings, described, base)
-    check_targets(settings, label_set)
+    _check_label_settings(settings, label_set)
     return Job(examples, settings, label_set, described, base)
+
+
+@quiet_transformers()
+def plan_with_pool(
+    examples: Examples, given: dict[str, Any], described: Sequence[tuple[str | None, Label]], unlabelled: Unlabelled
+) -> Job:
+    """As `plan`, for a model that also learns from unlabelled texts. `examples` may have no labels, or no rows."""
+    examples, more_texts = without_blank_rows(examples)
+    if not any(map(str.strip, unlabelled.texts)):
+        raise InputError("There are no unlabelled texts, or every one is empty. Check which column holds the text.")
+    texts = distinct_texts(unlabelled.texts + more_texts, examples.texts)
+    if unlabelled.teacher and given_preset(given) == "auto" and not given.get("architecture"):
+        given = given | {"preset": "fast"}  # a student is for speed
+    if examples.texts:
+        job = plan(examples, given, described)
+        label_set = labels_to_teach(job.label_set, job.examples, described, unlabelled, job.settings)
+    else:
+        settings = _new_settings(given, sum(len(text.encode()) for text in texts), "unlabelled")
+        label_set = labels_to_teach(None, examples, described, unlabelled, settings)
+        _check_label_settings(settings, label_set)
+        job = Job(examples, settings, label_set, described)
+    return replace(job, pool=Pool(sampled(texts, label_set, job.settings), label_set, unlabelled.teacher))
 
 
 def _update_settings(given: dict[str, Any], config: LabelEmbeddingConfig) -> Settings:
@@ -69,13 +94,16 @@ def _update_settings(given: dict[str, Any], config: LabelEmbeddingConfig) -> Set
     return resolve(stored | {"task_weights": {}} | with_exact_epochs(given) | fixed)
 
 
-def _new_settings(given: dict[str, Any], examples: Examples) -> Settings:
+def _labelled_bytes(examples: Examples) -> int:
     sizes = np.array([len(text.encode()) for text in examples.texts])
-    text_bytes = sum(int(sizes[[one is not None for one in targets]].sum()) for targets in examples.targets.values())
+    return sum(int(sizes[[one is not None for one in targets]].sum()) for targets in examples.targets.values())
+
+
+def _new_settings(given: dict[str, Any], text_bytes: int, kind: str = "labelled") -> Settings:
     settings = resolve(given, text_bytes)
     if given.get("preset", "auto") == "auto":
         logger.info(
-            f"Preset: {settings.preset}, for {settings.architecture} on {text_bytes / 1e6:.2f} MB of labelled text."
+            f"Preset: {settings.preset}, for {settings.architecture} on {text_bytes / 1e6:.2f} MB of {kind} text."
         )
     return settings
 
@@ -86,15 +114,18 @@ def _label_set(
     label_set = build_label_set(examples, described)
     if base:
         label_set = _merged(base.model.config.label_set, label_set)
+    return with_parents(label_set, examples, described, settings.path_separator)
+
+
+def _check_label_settings(settings: Settings, label_set: LabelSet) -> None:
     for task in settings.task_weights:
         label_set.task_id(task)
-    label_set = with_parents(label_set, examples, described, settings.path_separator)
     if settings.parent_fallback and not any(task.parents and not task.multi_label for task in label_set.tasks):
         raise InputError(
             "parent_fallback needs a single-label task whose labels have parents. Give them with --labels, "
             "--parent-column or --path-separator."
         )
-    return label_set
+    check_targets(settings, label_set)
 
 
 def _merged(known: LabelSet, found: LabelSet) -> LabelSet:

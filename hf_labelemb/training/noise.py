@@ -1,5 +1,6 @@
 """Mess for training texts, so that a model learns to look past typos and past words that it has never seen."""
 
+import copy
 import random
 import string
 from zlib import crc32
@@ -50,6 +51,12 @@ class Noise:
         codes = tokenize(["".join(chance.choices(_CODE_CHARACTERS, k=50)) for _ in range(_POOLED_TOKENS // 50)]).ids
         codes = codes[codes != (tokenize.tokenizer.unk_token_id or -1)]
         self.pools = np.stack([words, np.resize(codes.numpy() if len(codes) else words, _POOLED_TOKENS)])
+
+    def with_more(self, texts: list[str]) -> "Noise":
+        """The same mess, for a data set that has these texts after its own."""
+        longer = copy.copy(self)
+        longer.texts = self.texts + texts
+        return longer
 
     def __call__(self, rows: Tensor) -> Packed:
         """The tokens of these rows. The rows seed the mess, so a resumed run meets the same."""

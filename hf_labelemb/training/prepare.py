@@ -23,6 +23,7 @@ from hf_labelemb.training.initialise import new_model, relabelled, weigh_labels
 from hf_labelemb.training.job import Job
 from hf_labelemb.training.loop import processes
 from hf_labelemb.training.noise import Noise
+from hf_labelemb.training.pool import Pool
 from hf_labelemb.training.pretrained import load_classifier_init
 from hf_labelemb.training.settings import Settings
 from hf_labelemb.training.stages import ROWS_TO_SPARE_ANY, begin_run
@@ -36,6 +37,7 @@ _TARGET_SHARE = 0.2  # held out to aim at a precision or recall, where there is 
 # By whether the model pads:
 _QUICK_TOKENS = {True: 15_000, False: 1_500_000}  # what it trains on in some seconds
 _FOLDS = {True: 3, False: 5}
+_POOL_FOLDS, _POOL_SCORED_ROWS = 3, 100  # with a pool, each fold takes about as long as the final training
 
 
 @dataclass(frozen=True)
@@ -59,44 +61,57 @@ class Prepared:
     settings: Settings
     rows: Rows
     out_of_scope_texts: dict[str, Packed]  # by task
+    pool_tokens: Packed
 
 
-def prepare(job: Job) -> Prepared:
-    """Seed the run, build the model, and split the rows."""
-    settings, label_set = job.settings, job.label_set
+def prepare(job: Job, pool: Pool | None = None) -> Prepared:
+    """Seed the run, build the model, and split the rows. `pool` is the job's, if the model is to learn from it."""
+    settings, label_set, unlabelled = job.settings, (pool or job).label_set, pool.texts if pool else []
     examples, out_of_scope_texts = without_label(job.examples, settings.out_of_scope_label)
-    begin_run(settings, job.checkpoints, [label_set, job.examples, job.validation])
+    begin_run(settings, job.checkpoints, [job.label_set, job.examples, job.validation, *_inputs_of(job.pool)])
     if job.base:
         tokenizer, tokenize = job.base.tokenizer, job.base.tokenize
-        tokens = tokenize(examples.texts)
+        tokens, pool_tokens = tokenize(examples.texts), tokenize(unlabelled)
         model, new = relabelled(copy.deepcopy(job.base.model), label_set)
     else:
-        init = load_classifier_init(settings, examples.texts)
+        init = load_classifier_init(settings, examples.texts + unlabelled)
         tokenizer, tokenize = init.tokenizer, PackingTokenizer(init.tokenizer)
         tokens, settings = tokenize(examples.texts), settings.model_copy(update={"encoder": init.name})
-        model = new_model(init, settings, label_set, tokens.lengths)
+        pool_tokens = tokenize(unlabelled)
+        model = new_model(init, settings, label_set, torch.cat([tokens.lengths, pool_tokens.lengths]))
         new = torch.ones(len(label_set.keys), dtype=torch.bool)
     model, new = model.to(processes().device), new.to(processes().device)
     _check_readable(model, examples, tokens)
+    _check_readable(model, Examples(unlabelled, {}, where=lambda row: repr(unlabelled[row][:40])), pool_tokens)
 
     everything = TokenDataset.from_examples(examples, tokens, label_set)
     weigh_labels(model, everything, settings)
-    is_quick = everything.token_count <= _QUICK_TOKENS[model.pads]
+    is_quick = everything.token_count + len(pool_tokens.ids) * len(label_set.tasks) <= _QUICK_TOKENS[model.pads]
     if settings.typo_share or settings.stray_share:
         everything = replace(everything, noise=Noise(examples.texts, tokenize, settings))
     if job.validation:
         given, more = scorable(Predictor(model, tokenizer, tokenize), job.validation, settings.out_of_scope_label)
         out_of_scope_texts |= {task: out_of_scope_texts.get(task, []) + texts for task, texts in more.items()}
         rows = Rows(everything, [(everything, given)], "validation rows", is_quick)
+    elif pool and (pool.teacher or not len(everything)):  # a saved teacher may have learned any of the rows
+        rows = Rows(everything, [], "held-out rows", is_quick)
     else:
-        rows = _split(everything, examples, settings, is_quick, _FOLDS[model.pads], is_update=bool(job.base))
+        folding = (_POOL_FOLDS, _POOL_SCORED_ROWS) if pool else (_FOLDS[model.pads], _FEW_HELD_OUT)
+        rows = _split(everything, examples, settings, is_quick, *folding, is_update=bool(job.base))
     out_of_scope_tokens = {task: tokenize(texts) for task, texts in out_of_scope_texts.items()}
-    return Prepared(model, tokenizer, new, settings, rows, out_of_scope_tokens)
+    return Prepared(model, tokenizer, new, settings, rows, out_of_scope_tokens, pool_tokens)
+
+
+def _inputs_of(pool: Pool | None) -> list[Any]:
+    """What a resumed run must have in common with the first. The teacher's label vectors stand for all of it."""
+    if pool is None:
+        return []
+    return [pool.texts, pool.label_set, pool.teacher and pool.teacher.model.label_vectors.numpy(force=True)]
 
 
 def _check_readable(model: LabelEmbeddingModel, examples: Examples, tokens: Packed) -> None:
     unread = (model.unreadable(tokens).cpu() & (tokens.lengths > 0)).nonzero()[:, 0].tolist()
-    if not tokens.lengths.any():
+    if len(tokens) and not tokens.lengths.any():
         raise InputError("Every text is empty. Check which column holds the text.")
     if unread:
         problem = (
@@ -119,7 +134,13 @@ def _held_out_count(everything: TokenDataset, task_count: int, share: float) -> 
 
 
 def _split(
-    everything: TokenDataset, examples: Examples, settings: Settings, is_quick: bool, fold_count: int, is_update: bool
+    everything: TokenDataset,
+    examples: Examples,
+    settings: Settings,
+    is_quick: bool,
+    fold_count: int,
+    enough_rows: int,
+    is_update: bool,
 ) -> Rows:
     """Cross-validate where one split would hold out too few rows and there is time; otherwise hold out once."""
 
@@ -135,7 +156,7 @@ def _split(
     if is_needed if settings.cross_validate is None else settings.cross_validate:
         splits = usable(folds(examples, fold_count, settings.seed))
         if not (has_target or settings.cross_validate):  # later folds would add time, and little else
-            splits = splits[: math.ceil(_FEW_HELD_OUT / max([1, *(len(held_out) for _, held_out in splits)]))]
+            splits = splits[: math.ceil(enough_rows / max([1, *(len(held_out) for _, held_out in splits)]))]
         if sum(len(held_out) for _, held_out in splits) >= MIN_ROWS:
             return Rows(everything, splits, "cross-validated rows", is_quick, are_folds=True)
     return Rows(everything, usable([hold_out(examples, count, settings.seed)]), "held-out rows", is_quick)

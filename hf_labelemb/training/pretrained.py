@@ -94,6 +94,12 @@ def _naming_failures(source: str) -> Iterator[None]:
         ) from error
 
 
+def without_path(encoder: str) -> str:
+    """The name under which a saved model knows an encoder, which is never a local path."""
+    path = Path(encoder).expanduser()
+    return f"local:{path.resolve().name}" if path.exists() else encoder
+
+
 def load_encoder_init(settings: CommonSettings, texts: list[str]) -> EncoderInit:
     source = settings.encoder or default_encoder(texts)
     path = Path(source).expanduser()
@@ -105,8 +111,7 @@ def load_encoder_init(settings: CommonSettings, texts: list[str]) -> EncoderInit
         return EncoderInit(source, learn_tokenizer(texts, settings.min_word_rows))
     if path.is_file():
         return _from_vector_file(path)
-    # A saved model names its encoder, but never a local path.
-    source, name = (str(path), f"local:{path.resolve().name}") if path.exists() else (source, source)
+    source, name = str(path) if path.exists() else source, without_path(source)
     with _naming_failures(source):
         stored = json.loads(Path(cached_file(source, "config.json")).read_bytes())
         if stored.get("model_type") == "model2vec" and not settings.fine_tunes:

@@ -53,7 +53,7 @@ class SentenceEncoder:
         order = windows.lengths.argsort(stable=True)  # so that a batch needs little padding
         batches = list(windows.take(order).split(self.encoder.batch_tokens))
         owners_by_batch = owners[order].split([len(batch) for batch in batches])
-        with _progress() as progress, torch.autocast(self.device.type, torch.bfloat16, bf16_is_faster(self.device)):
+        with progress_bar() as progress, torch.autocast(self.device.type, torch.bfloat16, bf16_is_faster(self.device)):
             for batch, rows in progress.track(
                 zip(batches, owners_by_batch, strict=True), len(batches), description="Reading"
             ):
@@ -88,7 +88,8 @@ def centred(vectors: np.ndarray, pool: np.ndarray | None = None) -> np.ndarray:
     return normalize(vectors - (vectors if pool is None else pool).mean(0))
 
 
-def _progress() -> Progress:
+def progress_bar() -> Progress:
+    """A bar on standard error, which shows only in a terminal or a notebook."""
     console = Console(stderr=True)
     visible = (console.is_terminal or console.is_jupyter) and logger.isEnabledFor(logging.INFO)
     return Progress(console=console, transient=True, disable=not visible)

@@ -82,6 +82,9 @@ class Settings(CommonSettings):
     stray_share: float = Field(0.0, ge=0, le=1)
     keep_label_spellings: bool = False
 
+    pool_size: PositiveInt = 50_000
+    teacher_encoder: str | None = None
+
     task_mixing: Mixing = "proportional"
     mixing_temperature: PositiveFloat = 2.0
     task_weights: dict[str, PositiveFloat] = {}

@@ -22,13 +22,17 @@ class HubData(BaseModel):
 
 
 class Recipe(BaseModel):
-    """Without `hub`, a recipe needs DATA. `columns` hold for any source, and `card` is as `CardDetails`."""
+    """Without `hub`, a recipe needs DATA. `columns` hold for any source, and `card` is as `CardDetails`.
+
+    With `labels`, which are descriptions by name, the model learns from those and from the data's texts alone.
+    """
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     summary: str
     hub: HubData | None = None
     columns: dict[str, Any] = {}
+    labels: dict[str, str] = {}
     settings: dict[str, Any]
     card: dict[str, Any] = {}
 
