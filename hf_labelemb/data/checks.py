@@ -5,6 +5,7 @@ import logging
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
 
 from hf_labelemb.data.examples import Examples, label_counts, names_of
 from hf_labelemb.data.limits import MAX_LABELS
@@ -20,16 +21,21 @@ _MANY_ONE_OFF_NAMES = 200
 _MANY_ONE_OFF_CODES = 20
 
 
-def build_label_set(examples: Examples, described: Sequence[tuple[str | None, Label]] = ()) -> LabelSet:
-    """The labels that the rows use, sorted by value. A label described without a task applies to every task."""
+def build_label_set(
+    examples: Examples, described: Sequence[tuple[str | None, Label]] = (), known: LabelSet | None = None
+) -> LabelSet:
+    """The labels that the rows use, sorted by value. A label described without a task applies to every task.
+
+    With a model's `known` labels, the result holds those first, and then the new ones.
+    """
     if not examples.texts or not examples.targets:
         raise InputError("There are no labelled rows to learn from. Give at least one text for each of two labels.")
     if not any(map(str.strip, examples.texts)):
         raise InputError(f"No row, from {examples.where(0)} on, has a text. Check --text-column.")
     descriptions = {(task, label_name(label.name)): label for task, label in described}
-    label_set = LabelSet(tuple(_build_task(examples, name, descriptions) for name in examples.targets))
+    tasks = [_build_task(examples, name, descriptions, known_task(known, name)) for name in examples.targets]
     _report_blanks(examples)
-    return label_set
+    return reduce(LabelSet.with_task, tasks, known or LabelSet(()))
 
 
 def with_unseen_labels(examples: Examples, label_set: LabelSet) -> LabelSet:
@@ -72,28 +78,37 @@ def _of_task(examples: Examples, name: str) -> str:
     return f" of task {name!r}" if len(examples.targets) > 1 else ""
 
 
-def _build_task(examples: Examples, name: str, descriptions: dict[tuple[str | None, str], Label]) -> Task:
+def _build_task(
+    examples: Examples, name: str, descriptions: dict[tuple[str | None, str], Label], old: Task | None
+) -> Task:
     counts = label_counts(examples.targets[name])
     multi_label = list in set(map(type, examples.targets[name]))
     value_type = examples.value_types.get(name, "str")
     described = {label: descriptions.get((name, label)) or descriptions.get((None, label)) for label in counts}
-    _check_label_count(examples, name, counts, multi_label)
+    if old and old.multi_label != multi_label:
+        raise InputError(f"Task {name!r} takes {'lists of tags' if old.multi_label else 'one label'} per row.")
+    if counts or not (old and multi_label):  # a correction may say only that a text has no tags
+        _check_label_count(examples, name, counts, needs_two=not (multi_label or old))
     if not any(described.values()):
-        _refuse_ids(examples, name, counts)
+        _refuse_ids(
+            examples, name, Counter({label: counts[label] for label in counts if not old or label not in old.positions})
+        )
 
     names = sorted(counts, key={"int": int, "float": float}.get(value_type, str))
     labels = tuple(replace(described[label] or Label(label), name=label) for label in names)
+    if old:
+        return old.with_labels(old.labels + tuple(label for label in labels if label.name not in old.positions))
     return Task(name, labels, multi_label, value_type)
 
 
-def _check_label_count(examples: Examples, name: str, counts: Counter[str], multi_label: bool) -> None:
+def _check_label_count(examples: Examples, name: str, counts: Counter[str], needs_two: bool) -> None:
     of_task = _of_task(examples, name)
     if not counts:
         raise InputError(
             f"No row, from {examples.where(0)} on, has a label{of_task}. Fill in the labels, or check --label-column."
         )
     first = next(iter(counts))
-    if len(counts) == 1 and not multi_label:
+    if len(counts) == 1 and needs_two:
         raise InputError(
             f"Every label{of_task}, from {_first_place(examples, name, first)} on, is {first!r}. "
             "A classifier needs at least two; add rows with another label, or check --label-column."

@@ -21,6 +21,7 @@ from hf_labelemb.training.prepare import prepare
 from hf_labelemb.training.pretrained import without_path
 from hf_labelemb.training.stages import Refit
 from hf_labelemb.training.train import METRIC, train
+from hf_labelemb.training.update import update
 
 logger = logging.getLogger(__name__)
 
@@ -28,6 +29,9 @@ logger = logging.getLogger(__name__)
 @quiet_transformers()
 def fit(job: Job) -> Predictor:
     """Train the model that `job` describes, and record in its provenance how that went."""
+    if job.base:
+        model, tokenizer = update(job, job.base), job.base.tokenizer
+        return Predictor(_with_labels_without_examples(model, tokenizer, job.described), tokenizer)
     return _fit(job, lessons_for(job))
 
 
@@ -51,8 +55,7 @@ def _fit(job: Job, lessons: Lessons | None) -> Predictor:
             weigh_labels(model, training, settings)
         if lessons:
             title += f" {lessons.title if student is model else 'without the pool'}"
-        if not job.base:
-            shrink_unseen_tokens(student, training, settings.unseen_token_scale)
+        shrink_unseen_tokens(student, training, settings.unseen_token_scale)
         start_labels(student, prepared.tokenizer, training, prepared.new, settings.name_weight)
         return train(
             student, settings.model_copy(update={"min_steps": steps}), training, validation, title, job.checkpoints

@@ -111,9 +111,7 @@ def _new_settings(given: dict[str, Any], text_bytes: int, kind: str = "labelled"
 def _label_set(
     examples: Examples, settings: Settings, described: Sequence[tuple[str | None, Label]], base: Predictor | None
 ) -> LabelSet:
-    label_set = build_label_set(examples, described)
-    if base:
-        label_set = _merged(base.model.config.label_set, label_set)
+    label_set = build_label_set(examples, described, base.model.config.label_set if base else None)
     return with_parents(label_set, examples, described, settings.path_separator)
 
 
@@ -126,18 +124,3 @@ def _check_label_settings(settings: Settings, label_set: LabelSet) -> None:
             "--parent-column or --path-separator."
         )
     check_targets(settings, label_set)
-
-
-def _merged(known: LabelSet, found: LabelSet) -> LabelSet:
-    for task in found.tasks:
-        if task.name in known.task_names:
-            old = known.tasks[known.task_id(task.name)]
-            if old.multi_label != task.multi_label:
-                raise InputError(
-                    f"Task {task.name!r} takes {'lists of tags' if old.multi_label else 'one label'} per row."
-                )
-            task = old.with_labels(
-                old.labels + tuple(label for label in task.labels if label.name not in old.positions)
-            )
-        known = known.with_task(task)
-    return known

@@ -70,7 +70,7 @@ def add_labels(
     else:
         task = Task(task_name, labels, multi_label)
     fresh, new = relabelled(model, label_set.with_task(task))
-    _place(fresh, tokenizer, fresh.config.task_id(task.name), new, examples)
+    place_labels(fresh, tokenizer, fresh.config.task_id(task.name), new, examples)
     return fresh
 
 
@@ -80,12 +80,12 @@ def zero_shot_model(task: Task, settings: Settings) -> tuple[LabelEmbeddingModel
     init = load_classifier_init(settings, [label.meaning for label in task.labels])
     model = new_model(init, settings, LabelSet((task,)), _ZERO_SHOT_LENGTH)
     _require_editable(model)
-    _place(model, init.tokenizer, 0, torch.ones(len(task.labels), dtype=torch.bool), {})
+    place_labels(model, init.tokenizer, 0, torch.ones(len(task.labels), dtype=torch.bool), {})
     model.config.provenance = {"settings": settings.flat() | {"encoder": init.name}, "training_rows": 0}
     return model, init.tokenizer
 
 
-def _place(
+def place_labels(
     model: LabelEmbeddingModel, tokenizer: Any, task_id: int, new: Tensor, examples: Mapping[str, list[str]]
 ) -> None:
     task, rows = model.config.label_set.tasks[task_id], model.config.label_set.rows(task_id)

@@ -150,10 +150,8 @@ def _split(
 
     has_target, share = bool(settings.target_precision or settings.target_recall), settings.validation_share
     count = _held_out_count(everything, len(examples.targets), share and max(share, _TARGET_SHARE * has_target))
-    is_needed = (
-        bool(share) and not is_update and (not count or (is_quick and (has_target or count < _FEW_HELD_OUT / 2)))
-    )
-    if is_needed if settings.cross_validate is None else settings.cross_validate:
+    is_needed = bool(share) and (not count or (is_quick and (has_target or count < _FEW_HELD_OUT / 2)))
+    if not is_update and (is_needed if settings.cross_validate is None else settings.cross_validate):
         splits = usable(folds(examples, fold_count, settings.seed))
         if not (has_target or settings.cross_validate):  # later folds would add time, and little else
             splits = splits[: math.ceil(enough_rows / max([1, *(len(held_out) for _, held_out in splits)]))]

@@ -1,0 +1,173 @@
+"""The Trainer of hot updates: the least change that gets new rows right and leaves rehearsed answers alone.
+
+AdamW and Adagrad take full steps however small the loss is, and so wear a trained model down. Here the loss is zero
+once the work is done, and Polyak's step size follows it down.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.utils.data import DataLoader, Dataset
+
+from hf_labelemb.evaluation.datasets import TokenDataset
+from hf_labelemb.models.base import LabelEmbeddingModel
+from hf_labelemb.models.decisions import DEFAULT_THRESHOLD
+from hf_labelemb.models.packed import Packed
+from hf_labelemb.training.rehearsal import Rehearsal
+from hf_labelemb.training.sampler import MultiTaskBatchSampler
+from hf_labelemb.training.trainer import ZooTrainer
+
+_BATCH_ROWS = 32
+_REHEARSED_ROWS = {True: 48, False: 192}  # by whether the model pads, which makes it slow
+_REHEARSAL_WEIGHT = 10.0
+_SOFTENING = 2.0  # lets an answer that is nearly certain still say something about the other labels
+_MARGIN, _NEW_LABEL_MARGIN = 0.5, 5.0  # in logits
+_FEWEST_STEPS = 30
+_ROWS_PER_FURTHER_STEP = 1.5
+_MOST_FURTHER_STEPS = 50
+
+
+class PolyakSGD(torch.optim.Optimizer):
+    """Steps as far along the gradient as would bring `loss` to zero if it were linear, times the learning rate."""
+
+    def __init__(self, parameters: list[nn.Parameter], lr: float) -> None:
+        super().__init__(parameters, {"lr": lr})
+        self.loss = 0.0
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        (group,) = self.param_groups
+        moved = [parameter for parameter in group["params"] if parameter.grad is not None]
+        gradients = [one.grad.coalesce() if one.grad.is_sparse else one.grad for one in moved]
+        squares = sum(float((one.values() if one.is_sparse else one).square().sum()) for one in gradients)
+        for parameter, gradient in zip(moved, gradients, strict=True):
+            parameter.add_(gradient, alpha=-group["lr"] * self.loss / (squares + 1e-8))
+
+
+@dataclass(frozen=True)
+class UpdateSteps(Dataset):
+    """An item is one step: new rows of one task, and rehearsed texts of the same task. Each dict is by task id.
+
+    `novelty` [labels] is the share of each label's rows that are new. A few corrections need only be right, but the
+    rows of a new label have to teach it.
+    """
+
+    rows: dict[int, TokenDataset]
+    rehearsals: dict[int, Rehearsal]
+    novelty: Tensor
+    epochs: int
+    pads: bool
+    seed: int
+
+    @property
+    def _others(self) -> list[int]:
+        """Tasks with nothing to learn. Every second step keeps one of them as it was."""
+        return [task for task in self.rehearsals if task not in self.rows]
+
+    def __len__(self) -> int:
+        count = sum(map(len, self.rows.values())) or math.inf
+        further = min(count / _ROWS_PER_FURTHER_STEP, _MOST_FURTHER_STEPS)
+        passes = self.epochs * sum(map(len, self.rows.values())) / _BATCH_ROWS
+        return math.ceil(max(_FEWEST_STEPS + further, passes)) * (2 if self.rows and self._others else 1)
+
+    def __getitems__(self, steps: Sequence[int]) -> dict[str, Any]:
+        (step,) = steps
+        random, others = torch.Generator().manual_seed(self.seed + step), self._others
+        if others and (step % 2 or not self.rows):
+            task_id = others[step // 2 % len(others)]
+        else:
+            sizes = torch.tensor([float(len(items)) for items in self.rows.values()])
+            task_id = list(self.rows)[int(sizes.multinomial(1, generator=random))]
+        texts, inputs = [], {}
+        if items := self.rows.get(task_id):
+            batch = items.take(torch.randperm(len(items), generator=random)[:_BATCH_ROWS])
+            texts.append(batch.texts())
+            inputs |= {"targets": batch.targets(), "weights": batch.row_weights()}
+        if rehearsal := self.rehearsals.get(task_id):
+            chosen = torch.randint(len(rehearsal.tokens), (_REHEARSED_ROWS[self.pads],), generator=random)
+            texts.append(rehearsal.tokens.take(chosen))
+            inputs["rehearsed"] = rehearsal.logits[chosen]
+        tokens = Packed.join(texts)
+        return inputs | {"input_ids": tokens.ids, "lengths": tokens.lengths, "task_ids": torch.tensor([task_id])}
+
+
+def _margins(model: LabelEmbeddingModel, task_id: int, logits: Tensor, targets: Tensor) -> Tensor:
+    """How far each row is on the right side of the task's decision: [B], or for tags [B, K]."""
+    task, decision = model.config.label_set.tasks[task_id], model.config.decision(task_id)
+    thresholds = [decision.thresholds.get(name, DEFAULT_THRESHOLD) for name in task.names]
+    logits = logits - logits.new_tensor(thresholds).logit(1e-4)
+    if task.multi_label:
+        return torch.where(targets, logits, -logits)
+    return logits.gather(1, targets[:, None])[:, 0] - logits.scatter(1, targets[:, None], -torch.inf).amax(1)
+
+
+def _divergence(logits: Tensor, rehearsed: Tensor, multi_label: bool) -> Tensor:
+    """The mean Kullback-Leibler divergence from the rehearsed answers."""
+    if multi_label:
+        logits, rehearsed = (F.pad(side[..., None], (0, 1)) for side in (logits, rehearsed))
+    given, wanted = (logits / _SOFTENING).log_softmax(-1), (rehearsed / _SOFTENING).softmax(-1)
+    return F.kl_div(given, wanted, reduction="batchmean") * _SOFTENING**2
+
+
+class UpdateTrainer(ZooTrainer):
+    """Trains on `UpdateSteps`. Takes the arguments of `ZooTrainer`, and `learning`: a mask of the labels whose own rows of
+    weights may change. Of the rest, only the encoder does."""
+
+    def __init__(self, *arguments: Any, learning: Tensor, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.learning = learning
+
+    def get_train_dataloader(self) -> DataLoader:
+        return self.batches(self.train_dataset, MultiTaskBatchSampler([0] * len(self.train_dataset), 1))
+
+    def train(self, *arguments: Any, **options: Any) -> Any:
+        # Dropout would look like a change of the rehearsed answers.
+        rates = [(module, "p") for module in self.model.modules() if isinstance(module, nn.Dropout)]
+        rates += [(module, "token_dropout") for module in self.model.modules() if hasattr(module, "token_dropout")]
+        before = [getattr(*rate) for rate in rates]
+        for rate in rates:
+            setattr(*rate, 0.0)
+        for name, parameter in self.model.named_parameters():
+            if not name.startswith("encoder."):
+                parameter.requires_grad_(name.startswith("label_") and bool(self.learning.any()))
+        try:
+            return super().train(*arguments, **options)
+        finally:
+            for rate, value in zip(rates, before, strict=True):
+                setattr(*rate, value)
+
+    def create_optimizer(self, model: nn.Module | None = None) -> torch.optim.Optimizer:
+        self.polyak = PolyakSGD([one for one in self.model.parameters() if one.requires_grad], self.args.learning_rate)
+        self.polyak.register_step_pre_hook(self._keep_other_labels)
+        self.optimizer = self.polyak
+        return self.polyak
+
+    def _keep_other_labels(self, *_: Any) -> None:
+        for name, parameter in self.model.named_parameters():
+            if name.startswith("label_") and parameter.grad is not None:
+                parameter.grad[~self.learning] = 0
+
+    def compute_loss(self, model: nn.Module, inputs: Any, return_outputs: bool = False, **options: Any) -> Any:
+        config, task_id = self.model.config, int(inputs["task_ids"])
+        task, novelty = config.label_set.tasks[task_id], self.train_dataset.novelty[config.label_set.rows(task_id)]
+        logits = model(inputs["input_ids"], lengths=inputs["lengths"], task_ids=inputs["task_ids"]).logits.float()
+        logits, count = config.decision(task_id).calibrated(logits, task), len(inputs.get("targets", ()))
+        loss, novelty = logits.new_zeros(()), novelty.to(logits.device)
+        if count:
+            targets = inputs["targets"]
+            wanted = _MARGIN + _NEW_LABEL_MARGIN * (novelty if task.multi_label else novelty[targets])
+            short = (wanted - _margins(self.model, task_id, logits[:count], targets)).relu()
+            # Huber's loss, so that one mislabelled row cannot set the size of a step.
+            losses = F.huber_loss(short, torch.zeros_like(short), reduction="none").view(count, -1).sum(1)
+            loss = losses @ inputs["weights"] / _BATCH_ROWS
+        if "rehearsed" in inputs:
+            known = novelty[novelty < 1]
+            weight = _REHEARSAL_WEIGHT * (1 - known.mean()) ** 8
+            loss = loss + weight * _divergence(logits[count:], inputs["rehearsed"], task.multi_label)
+        self.polyak.loss = float(self.accelerator.reduce(loss.detach().clamp(min=0), "mean"))
+        return loss
