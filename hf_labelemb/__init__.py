@@ -7,20 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from hf_labelemb.models.errors import InputError
 from hf_labelemb.models.label_set import Label, LabelSet, Task
-from hf_labelemb.models.modeling_exam import ExamConfig, ExamForSequenceClassification
-from hf_labelemb.models.modeling_laco import LacoConfig, LacoForSequenceClassification
-from hf_labelemb.models.modeling_leam import LeamConfig, LeamForSequenceClassification
-from hf_labelemb.models.modeling_mthia import MtHiaConfig, MtHiaForSequenceClassification
-from hf_labelemb.models.modeling_mtle import MtleConfig, MtleForSequenceClassification
-from hf_labelemb.models.modeling_order import OrderEmbeddingConfig, OrderEmbeddingForSequenceClassification
-from hf_labelemb.models.modeling_order_pairs import (
-    OrderEmbeddingForEntailment,
-    OrderEmbeddingForHypernyms,
-    OrderEntailmentConfig,
-    OrderHypernymsConfig,
-)
-from hf_labelemb.models.modeling_order_retrieval import OrderEmbeddingForRetrieval, OrderRetrievalConfig
-from hf_labelemb.models.registry import ARCHITECTURES, MODEL_CLASSES, register
+from hf_labelemb.registration import register_with_transformers
 
 if TYPE_CHECKING:
     from hf_labelemb.classifier import TextClassifier
@@ -28,12 +15,47 @@ if TYPE_CHECKING:
     from hf_labelemb.curation.suggestions import suggest
     from hf_labelemb.curation.topics import discover
     from hf_labelemb.evaluation.metrics import MultiLabelMetrics, SingleLabelMetrics, metrics_for
+    from hf_labelemb.models.modeling_exam import ExamConfig, ExamForSequenceClassification
+    from hf_labelemb.models.modeling_laco import LacoConfig, LacoForSequenceClassification
+    from hf_labelemb.models.modeling_leam import LeamConfig, LeamForSequenceClassification
+    from hf_labelemb.models.modeling_mthia import MtHiaConfig, MtHiaForSequenceClassification
+    from hf_labelemb.models.modeling_mtle import MtleConfig, MtleForSequenceClassification
+    from hf_labelemb.models.modeling_order import OrderEmbeddingConfig, OrderEmbeddingForSequenceClassification
+    from hf_labelemb.models.modeling_order_pairs import (
+        OrderEmbeddingForEntailment,
+        OrderEmbeddingForHypernyms,
+        OrderEntailmentConfig,
+        OrderHypernymsConfig,
+    )
+    from hf_labelemb.models.modeling_order_retrieval import OrderEmbeddingForRetrieval, OrderRetrievalConfig
     from hf_labelemb.models.pipelines import LabelEmbeddingPipeline
+    from hf_labelemb.models.registry import ARCHITECTURES
+    from hf_labelemb.persistence.opening import load
     from hf_labelemb.training.sampler import MultiTaskBatchSampler
     from hf_labelemb.training.trainer import LabelEmbeddingTrainer
 
-# Imported on first use: loading a model should not wait for Trainer, scikit-learn or evaluate.
+# Imported on first use: prediction should not wait for torch, transformers or scikit-learn.
 _LAZY = {
+    "load": "persistence.opening",
+    "ExamConfig": "models.modeling_exam",
+    "ExamForSequenceClassification": "models.modeling_exam",
+    "LacoConfig": "models.modeling_laco",
+    "LacoForSequenceClassification": "models.modeling_laco",
+    "LeamConfig": "models.modeling_leam",
+    "LeamForSequenceClassification": "models.modeling_leam",
+    "MtHiaConfig": "models.modeling_mthia",
+    "MtHiaForSequenceClassification": "models.modeling_mthia",
+    "MtleConfig": "models.modeling_mtle",
+    "MtleForSequenceClassification": "models.modeling_mtle",
+    "OrderEmbeddingConfig": "models.modeling_order",
+    "OrderEmbeddingForSequenceClassification": "models.modeling_order",
+    "OrderEmbeddingForEntailment": "models.modeling_order_pairs",
+    "OrderEmbeddingForHypernyms": "models.modeling_order_pairs",
+    "OrderEntailmentConfig": "models.modeling_order_pairs",
+    "OrderHypernymsConfig": "models.modeling_order_pairs",
+    "OrderEmbeddingForRetrieval": "models.modeling_order_retrieval",
+    "OrderRetrievalConfig": "models.modeling_order_retrieval",
+    "ARCHITECTURES": "models.registry",
     "TextClassifier": "classifier",
     "LabelEmbeddingTrainer": "training.trainer",
     "LabelEmbeddingPipeline": "models.pipelines",
@@ -77,6 +99,7 @@ __all__ = [
     "TextClassifier",
     "audit",
     "discover",
+    "load",
     "metrics_for",
     "suggest",
 ]
@@ -86,6 +109,10 @@ def __getattr__(name: str) -> Any:
     if name in _LAZY:
         return getattr(importlib.import_module(f"{__name__}.{_LAZY[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
 
 
 class _StandardError(logging.Handler):
@@ -98,5 +125,4 @@ class _StandardError(logging.Handler):
 
 logging.getLogger(__name__).addHandler(_StandardError())
 logging.getLogger(__name__).setLevel(logging.INFO)
-for _model_class in MODEL_CLASSES:
-    register(_model_class)
+register_with_transformers()

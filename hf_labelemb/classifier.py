@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import torch
 from huggingface_hub import CommitInfo
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
@@ -16,14 +15,14 @@ from hf_labelemb.data.inputs import as_examples, as_texts, with_given_parents, w
 from hf_labelemb.data.texts import label_name
 from hf_labelemb.evaluation.assess import assess
 from hf_labelemb.hub.publish import Destination, publish
+from hf_labelemb.models.answers import Answer
 from hf_labelemb.models.base import LabelEmbeddingModel
-from hf_labelemb.models.decisions import Answer
 from hf_labelemb.models.errors import InputError, quoted
-from hf_labelemb.models.evidence import Explanation, explain
+from hf_labelemb.models.explanation import Explanation
 from hf_labelemb.models.label_set import DEFAULT_TASK, Task
 from hf_labelemb.persistence.loading import load_classifier, quiet_transformers
 from hf_labelemb.persistence.saving import save_folder
-from hf_labelemb.runtime.predictor import Predictor, values_of
+from hf_labelemb.runtime.predictor import Predictor
 from hf_labelemb.training import label_edits
 from hf_labelemb.training.job import plan, plan_with_pool
 from hf_labelemb.training.label_edits import Labels, as_labels
@@ -71,9 +70,11 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
 
     @property
     def predictor(self) -> Predictor:
-        if not self.__sklearn_is_fitted__():
-            raise NotFittedError("This TextClassifier has no model yet: use fit, from_pretrained or zero_shot.")
-        return self._predictor
+        try:
+            return self._predictor
+        except AttributeError:
+            message = "This TextClassifier has no model yet: use fit, from_pretrained or zero_shot."
+            raise NotFittedError(message) from None
 
     @property
     def model(self) -> LabelEmbeddingModel:
@@ -93,7 +94,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
 
     def classes(self, task: str | None = None) -> np.ndarray:
         """The labels of a task, in the order of the columns of `predict_proba`."""
-        return values_of(self._task(task))
+        return self.predictor.runtime.classes(task)
 
     @property
     def label_embeddings_(self) -> np.ndarray:
@@ -238,28 +239,23 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
 
     def predict(self, texts: Any, task: str | None = None) -> Any:
         """The best label of each text, as an array; for tags, a list of lists."""
-        return self.predictor.predict(as_texts(texts), self.model.config.task_id(task))
+        return self.predictor.runtime.predict(texts, task)
 
     def predict_proba(self, texts: Any, task: str | None = None) -> np.ndarray:
         """Calibrated probabilities, [texts, labels]."""
-        batches = self.predictor.batch_predictions(as_texts(texts), self.model.config.task_id(task))
-        parts = [torch.empty(0, len(self._task(task).labels)), *(part.probabilities.cpu() for part in batches)]
-        return torch.cat(parts).numpy()
+        return self.predictor.runtime.predict_proba(texts, task)
 
     def classify(self, texts: Any, task: str | None = None) -> list[Answer]:
         """For each text its `label`, `labels`, `score`, and whether the model `abstained`."""
-        batches = self.predictor.batch_predictions(as_texts(texts), self.model.config.task_id(task))
-        return [answer for part in batches for answer in part.answers()]
+        return self.predictor.runtime.classify(texts, task)
 
     def explain(self, text: str, label: Any = None, task: str | None = None) -> Explanation:
         """The words that speak for and against `label`, by default the predicted one."""
-        if not isinstance(text, str):
-            raise InputError(f"explain takes one text, not a {type(text).__name__}.")
-        return explain(self.model.eval(), self.tokenizer, as_texts(text)[0], label, self.model.config.task_id(task))
+        return self.predictor.runtime.explain(text, label, task)
 
     def embed(self, texts: Any, task: str | None = None) -> np.ndarray:
         """A vector for each text."""
-        return self.predictor.embeddings(as_texts(texts), self.model.config.task_id(task)).numpy(force=True)
+        return self.predictor.runtime.embed(texts, task)
 
     def evaluate(self, texts: Any, labels: Any, tasks: Any = None) -> dict[str, Any]:
         """The metrics of `labelemb evaluate --json`."""

@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from transformers import AutoTokenizer
 
 from hf_labelemb import InputError, Label, LabelSet, LeamConfig, MultiTaskBatchSampler, Task, TextClassifier
-from hf_labelemb.runtime.tokenizing import PackingTokenizer, pack
+from hf_labelemb.models.packed import Packed
+from hf_labelemb.runtime.tokenizing import PackingTokenizer
 from hf_labelemb.training.optimizer import TableAwareAdamW
 from hf_labelemb.training.pretrained import ENGLISH_ENCODER, MULTILINGUAL_ENCODER
 from hf_labelemb.training.vocabulary import without_markers
@@ -41,7 +42,7 @@ def unpack(packed):
 @seeded
 @given(token_rows, st.integers(1, 5))
 def test_packing_loses_and_mixes_nothing(rows, size):
-    packed = pack(rows)
+    packed = Packed.from_rows(rows)
     windows, texts = packed.windows(size)
     assert windows.lengths.max() <= size
     assert [
@@ -62,7 +63,7 @@ def test_the_fast_tokenizer_gives_the_ids_of_transformers(name, adapted):
     if adapted:
         tokenizer = without_markers(tokenizer.backend_tokenizer, tokenizer.pad_token, tokenizer.unk_token)
     quick = PackingTokenizer(tokenizer)
-    assert quick.quick is not None
+    assert quick.to_ids.quick is not None
 
     @seeded
     @given(st.lists(st.text(st.characters(codec="utf-8")) | st.sampled_from(TRICKY), min_size=1))
@@ -70,7 +71,7 @@ def test_the_fast_tokenizer_gives_the_ids_of_transformers(name, adapted):
         assert unpack(quick(texts + TRICKY)) == tokenizer(texts + TRICKY, add_special_tokens=False)["input_ids"]
 
     agree()
-    assert ("’" in quick.disputed) != adapted  # or every text typed on a phone would take the slow way
+    assert ("’" in quick.to_ids.known.disputed) != adapted  # or every text typed on a phone would take the slow way
 
 
 @seeded

@@ -9,8 +9,8 @@ from transformers import BertConfig, DistilBertConfig, RobertaConfig
 
 from hf_labelemb import ARCHITECTURES
 from hf_labelemb.models.cooccurrence import sample_given, sample_pairs
+from hf_labelemb.models.packed import Packed
 from hf_labelemb.models.windows import windows_of
-from hf_labelemb.runtime.tokenizing import pack
 
 IDS = [5, 9, 2, 9, 7, 3]
 BERT = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8, "vocab_size": 12}
@@ -38,7 +38,7 @@ def laco(backbone=None, **fields):
 
 def logits_of(model, ids=IDS):
     """From a batch in which the text has neighbours, which must not matter."""
-    batch = pack([[4, 8], ids, [6] * 9])
+    batch = Packed.from_rows([[4, 8], ids, [6] * 9])
     return model(batch.ids, lengths=batch.lengths).logits[1]
 
 
@@ -109,7 +109,7 @@ def test_cosine_head_with_bigrams():
 
 def test_mtle():
     model, names = build("mtle", encoder_type="bilstm", matcher="mlp", recurrent_size=3), [[1], [2, 3], [4, 5, 6]]
-    model.read_names(pack(names), torch.arange(3))
+    model.read_names(Packed.from_rows(names), torch.arange(3))
     model.train().eval()
 
     def final(recurrent, ids):
@@ -232,14 +232,14 @@ def test_mthia():
 
 def test_mthia_sentences():
     model = build("mthia", sentence_end_ids=[2], max_sentence_tokens=4)
-    sentences, texts = model.sentences(pack([[5, 2, 2, 6, 2], [], [7] * 6, [2]]))
+    sentences, texts = model.sentences(Packed.from_rows([[5, 2, 2, 6, 2], [], [7] * 6, [2]]))
     assert sentences.lengths.tolist() == [3, 2, 0, 3, 3, 1]
     assert texts.lengths.tolist() == [2, 1, 2, 1]
 
 
 def test_windows_shrink_as_a_text_outgrows_them():
     model, lengths = build("leam", window=8, shortest_window=3), [0, 8, 10, 16, 300]
-    cut = windows_of(pack([[1] * length for length in lengths]), model.config)
+    cut = windows_of(Packed.from_rows([[1] * length for length in lengths]), model.config)
     windows, texts = cut.tokens, cut.texts
     assert [windows.lengths[texts == row].unique().tolist() for row in range(5)] == [[0], [8], [5], [4], [3]]
 

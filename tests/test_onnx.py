@@ -79,7 +79,11 @@ def test_int8_gives_the_same_labels(run, trained, architecture, tmp_path):
 
 @pytest.mark.parametrize(
     ("given", "message"),
-    [([], "--onnx FILE.onnx or --space"), (["--onnx", "rows.csv"], "must end in .onnx"), (["--int8"], "Say what")],
+    [
+        ([], "--light DIR, --onnx FILE.onnx or --space"),
+        (["--onnx", "rows.csv"], "must end in .onnx"),
+        (["--int8"], "Say what"),
+    ],
 )
 def test_export_says_what_is_wrong(run, trained, given, message):
     code, _, said = run("export", trained(), *given)

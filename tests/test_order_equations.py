@@ -13,7 +13,7 @@ from hf_labelemb.evaluation.hierarchy import hierarchical_scores
 from hf_labelemb.evaluation.order import best_threshold, retrieval_scores
 from hf_labelemb.models.decisions import Decision, Readings, decide
 from hf_labelemb.models.order_energy import energy_table, margin_loss, order_energy
-from hf_labelemb.runtime.tokenizing import pack
+from hf_labelemb.models.packed import Packed
 from hf_labelemb.training.order_batches import EdgeDataset
 
 LABELS = (Label("refund", parent="billing"), Label("price", parent="billing"), Label("bug", parent="tech"), Label("hi"))
@@ -104,7 +104,7 @@ def test_pairs(pooling):
 
 def test_max_pooling_entails_any_part_of_a_text_longer_than_the_window():
     model = build("Entailment", "Entailment", pooling="max", window=2)
-    whole, part = model.embed(pack([[5, 9, 2, 7, 3], [3, 5]]))
+    whole, part = model.embed(Packed.from_rows([[5, 9, 2, 7, 3], [3, 5]]))
     assert energy(whole, part) == 0 < energy(part, whole)
 
 
@@ -121,7 +121,7 @@ def test_retrieval(comparison):
     for c, i in enumerate(image_ids):
         loss += sum(max(0, 0.3 - s(c, i) + s(other, i)) for other in range(4) if image_ids[other] != i)
         loss += sum(max(0, 0.3 - s(c, i) + s(c, other)) for other in range(3) if other != i)
-    batch = pack(captions)
+    batch = Packed.from_rows(captions)
     output = model(batch.ids, features, lengths=batch.lengths, labels=torch.tensor(image_ids))
     torch.testing.assert_close(output.logits, torch.tensor([[s(c, i) for i in range(3)] for c in range(4)]))
     assert output.loss.item() == pytest.approx(loss / 4, rel=1e-5)
@@ -141,7 +141,7 @@ def test_the_threshold_never_parts_equal_energies():
 
 def test_an_unsure_answer_climbs_until_it_is_sure():
     rows = [[0.9, 0.04, 0.03, 0.03], [0.45, 0.4, 0.1, 0.05], [0.3, 0.2, 0.4, 0.1], [0.2, 0.2, 0.2, 0.4]]
-    answers = predictions(rows, parent_fallback=0.8, min_score=0.5).answers()
+    answers = predictions(rows, parent_fallback=0.8, min_score=0.5).as_arrays().records()
     assert [one.path for one in answers] == [
         ["support", "billing", "refund"],
         ["support", "billing"],
@@ -151,7 +151,7 @@ def test_an_unsure_answer_climbs_until_it_is_sure():
     assert [one.label for one in answers] == ["refund", "billing", "support", "hi"]
     assert [one.score for one in answers] == pytest.approx([0.9, 0.85, 0.9, 0.4])
     assert [one.abstained for one in answers] == [False, False, False, True]
-    assert predictions(rows).predictions() == ["refund", "refund", "bug", "hi"]
+    assert predictions(rows).as_arrays().predictions() == ["refund", "refund", "bug", "hi"]
 
 
 def test_hierarchical_scores():
@@ -177,7 +177,7 @@ def test_false_pairs_keep_one_end_and_differ_by_batch():
     assert (unchecked[:, 1] == 0).mean() == pytest.approx(0.8, abs=0.05)
     false = {(child, parent) for child, parent in corrupt(pairs, 40, random, PairSet(pairs)).tolist()}
     assert not any(child == parent or (parent == 0 and child <= 20) for child, parent in false)
-    dataset = EdgeDataset(pack([[term] for term in range(40)]), pairs, 3, None, 0.5)
+    dataset = EdgeDataset(Packed.from_rows([[term] for term in range(40)]), pairs, 3, None, 0.5)
     batches = [dataset.__getitems__(items) for items in ([0, 1], [0, 1], [1, 0])]
     first, again, other = (sorted(batch["input_ids"][batch["pairs"]].tolist()) for batch in batches)
     assert first == again != other

@@ -107,13 +107,12 @@ def _examples(model: LabelEmbeddingModel, tokenizer: Any, texts: list[str]) -> l
     if not texts:
         return []
     texts, was_training = as_texts(texts), model.training
-    parts = list(Predictor(model, tokenizer).batch_predictions(texts, model.config.task_id()))
+    parts = Predictor(model, tokenizer).runtime.answers(texts)
     model.train(was_training)
-    rows = [row for part in parts for row in zip(part.answers(), part.probabilities.tolist(), strict=True)]
+    rows = [row for part in parts for row in zip(part.records(), part.replies(_WIDGET_LABELS), strict=True)]
     examples = []
-    for text, (answer, probabilities) in zip(texts, rows, strict=True):
-        ranked = sorted(zip(parts[0].task.names, probabilities, strict=True), key=lambda pair: -pair[1])
-        output = [{"label": label, "score": round(score, 4)} for label, score in ranked[:_WIDGET_LABELS]]
+    for text, (answer, reply) in zip(texts, rows, strict=True):
+        output = [{"label": entry["label"], "score": round(entry["score"], 4)} for entry in reply]
         examples.append({"text": text, "answer": answer, "output": output})
     return examples
 

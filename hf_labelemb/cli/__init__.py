@@ -22,6 +22,7 @@ from hf_labelemb.cli import (
     order,
     predict,
     publish,
+    serve,
     suggest,
     train,
 )
@@ -46,6 +47,7 @@ app.add_typer(labels.app, name="labels")
 app.add_typer(order.app, name="order")
 app.command()(publish.push)
 app.command()(publish.export)
+app.command()(serve.serve)
 app.command()(publish.demo)
 app.command("list")(listing.list_choices)
 

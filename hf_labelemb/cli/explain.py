@@ -23,13 +23,9 @@ def explain(
     revision: options.Revision = None,
 ) -> None:
     """Show the words that speak for (green) and against (red) a label."""
-    from hf_labelemb.data.inputs import as_texts
-    from hf_labelemb.models import evidence
-    from hf_labelemb.persistence.loading import load_classifier
+    from hf_labelemb.persistence.opening import load
 
-    predictor = load_classifier(model, revision)
-    task_id = predictor.model.config.task_id(task)
-    found = evidence.explain(predictor.model, predictor.tokenizer, as_texts(text)[0], label, task_id)
+    found = load(model, revision).explain(text, label, task)
     if as_json:
         print(json.dumps(asdict(found), indent=2))
         return

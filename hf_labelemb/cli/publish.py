@@ -40,27 +40,35 @@ def push(
 
 def export(
     model: options.Model,
-    onnx: Annotated[Path | None, Option(metavar="FILE.onnx", help="One file that runs without torch.")] = None,
+    light: Annotated[Path | None, Option(metavar="DIR", help="A small folder that answers without torch.")] = None,
+    onnx: Annotated[
+        Path | None, Option(metavar="FILE.onnx", help="One file for ONNX Runtime, in any language.")
+    ] = None,
     int8: Annotated[bool, Option("--int8", help="Store the ONNX model's weights in a quarter of the space.")] = False,
     task: options.TaskName = None,
     space: Annotated[Path | None, Option(help="A new folder for a Gradio Space with the model.")] = None,
     overwrite: Annotated[
-        bool, Option("--overwrite", help="Replace another file at --onnx, or write into a used --space.")
+        bool, Option("--overwrite", help="Replace another file at --onnx, or write into a used --light or --space.")
     ] = False,
     revision: options.Revision = None,
 ) -> None:
-    """Write the model as ONNX, or with its demo page as a Space."""
+    """Write the model as a light folder, as ONNX, or with its demo page as a Space."""
     from hf_labelemb.hub.space import write_space
     from hf_labelemb.persistence.loading import load_classifier
     from hf_labelemb.persistence.saving import warn_of_learned_vocabulary
 
-    if not (onnx or space):
-        raise InputError("Say what to write: --onnx FILE.onnx or --space FOLDER.")
+    if not (light or onnx or space):
+        raise InputError("Say what to write: --light DIR, --onnx FILE.onnx or --space FOLDER.")
     if (int8 or task) and not onnx:
         raise InputError("--int8 and --task go with --onnx.")
-    if onnx and not (find_spec("onnx") and find_spec("onnxruntime")):
-        raise InputError("Exporting needs ONNX: pip install onnx onnxruntime")
     predictor = load_classifier(model, revision)
+    if light:
+        from hf_labelemb.persistence.light_export import export_light
+
+        export_light(predictor, light, overwrite)
+        warn_of_learned_vocabulary(predictor.model.config)
+        size = sum(path.stat().st_size for path in light.iterdir())
+        logger.info(f"Wrote the light export to {light} ({size / 1e6:.1f} MB). Its README.md says how to run it.")
     if onnx:
         from hf_labelemb.persistence.onnx_export import export_onnx
 
@@ -87,7 +95,7 @@ def demo(
     predictor = load_classifier(model, revision)
 
     from hf_labelemb.apps.demo import build_page
-    from hf_labelemb.models.pipelines import LabelEmbeddingPipeline
+    from hf_labelemb.runtime.pipeline import RuntimePipeline
 
-    classify = LabelEmbeddingPipeline(model=predictor.model, tokenizer=predictor.tokenizer)
+    classify = RuntimePipeline(predictor)
     build_page(classify).launch(server_name=host, server_port=port, share=False)

@@ -51,8 +51,8 @@ def drift_of(pool: Pool, predictor: Predictor, task_id: int, count: int | None =
         The topics of the regions that the model cannot place, and the labels whose share has clearly moved.
     """
     rows = np.flatnonzero([bool(duplicate_key(text)) for text in pool.texts])
-    batches = predictor.batch_predictions([pool.texts[row] for row in rows.tolist()], task_id)
-    answers = [answer for batch in batches for answer in batch.answers()]
+    task = predictor.model.config.label_set.task_names[task_id]
+    answers = predictor.runtime.classify([pool.texts[row] for row in rows.tolist()], task)
     unplaced = np.array([answer.abstained or answer.score < _SURE_SCORE for answer in answers])
     regions = _strange_regions(unplaced, neighbour_graph(pool.vectors[rows], _NEIGHBOURS))
     assignments, topics = np.full(len(pool.texts), NO_TOPIC), []

@@ -1,7 +1,6 @@
 """From Python objects to texts and labelled rows."""
 
 import logging
-import sys
 from collections.abc import Iterable, Mapping, Set
 from dataclasses import replace
 from numbers import Real
@@ -13,23 +12,13 @@ from hf_labelemb.data.examples import Examples, Target
 from hf_labelemb.data.parents import with_row_parents
 from hf_labelemb.data.tags import refuse_multi_hot_lists
 from hf_labelemb.data.targets import conform, known_task, lone_task_name, rows_by_task
-from hf_labelemb.data.texts import checked_texts, label_name
+from hf_labelemb.data.texts import as_list, as_texts, is_missing, label_name, row_name
 from hf_labelemb.models.errors import InputError
 from hf_labelemb.models.label_set import LabelSet, Task, ValueType
 
 logger = logging.getLogger(__name__)
 
-_where = "row {}".format
 _SCALARS = (str, int, float, bool)
-
-
-def as_texts(texts: Any) -> list[str]:
-    """A list of strings from any sequence of them, in its own order, or from one string. None and NaN are empty."""
-    values = [texts] if isinstance(texts, str) else _as_list(texts, "texts")
-    try:
-        return checked_texts(values, _where)
-    except TypeError:
-        return checked_texts([_as_text(value, row) for row, value in enumerate(values)], _where)
 
 
 def as_examples(
@@ -60,8 +49,8 @@ def as_examples(
 
     if tasks is not None and not isinstance(tasks, str):
         (values,) = columns.values()
-        labelled = [None if _is_missing(value) else value for value in values]
-        for name, rows in rows_by_task(_names(tasks, "tasks", count), labelled, _where).items():
+        labelled = [None if is_missing(value) else value for value in values]
+        for name, rows in rows_by_task(_names(tasks, "tasks", count), labelled, row_name).items():
             examples.targets[name], examples.value_types[name] = _targets(values, rows)
     else:
         for name, values in columns.items():
@@ -75,10 +64,10 @@ def with_weights(examples: Examples, sample_weight: Any) -> Examples:
     """`sample_weight` holds a number from 0 up for each text. A row that weighs 0 counts as not labelled."""
     if sample_weight is None:
         return examples
-    weights = _as_list(sample_weight, "sample_weight", len(examples.texts))
+    weights = as_list(sample_weight, "sample_weight", len(examples.texts))
     for row, weight in enumerate(weights):
         if not (isinstance(weight, Real) and 0 <= float(weight) < np.inf):
-            raise InputError(f"{_where(row)}: sample_weight is {weight!r}, but must be a number from 0 up.")
+            raise InputError(f"{row_name(row)}: sample_weight is {weight!r}, but must be a number from 0 up.")
     if not any(weights):
         raise InputError("Every sample_weight is zero, so there is no row to learn from.")
     targets = {
@@ -97,49 +86,13 @@ def with_given_parents(examples: Examples, parents: Any, label_set: LabelSet | N
         links = {child: parent for child, parent in given if parent not in ("", child)}
         return replace(examples, parents=dict.fromkeys(examples.targets, links))
     parents = np.asarray(parents).tolist() if hasattr(parents, "shape") else parents  # a DataFrame has a column a level
-    rows = _as_list(parents, "parents", len(examples.texts))
+    rows = as_list(parents, "parents", len(examples.texts))
     lists = (list(row) if isinstance(row, list | tuple) else [row] for row in rows)
     return with_row_parents(examples, [_names(row, "parents", len(row)) for row in lists], label_set)
 
 
-def _as_list(values: Any, role: str, count: int | None = None) -> list[Any]:
-    if type(values) is not list:
-        shape: tuple[int, ...] = getattr(values, "shape", ())
-        if len(shape) == 2 and shape[1] == 1 and not hasattr(values, "column_names"):
-            values = np.asarray(values)[:, 0]
-        elif len(shape) > 1 or isinstance(values, str | bytes | Mapping | Set) or not isinstance(values, Iterable):
-            raise InputError(
-                f"`{role}` must be a list, an array or one column, with a value for each row; "
-                f"got {type(values).__name__}{f' of shape {tuple(shape)}' if shape else ''}."
-            )
-        if hasattr(values, "to_pylist"):
-            values = values.to_pylist()
-        elif hasattr(values, "tolist"):
-            values = values.tolist()
-        else:  # a datasets column is slow to iterate and quick to slice
-            values = list(values[:] if type(values).__module__.startswith("datasets.") else values)
-    if count is not None and len(values) != count:
-        raise InputError(f"There are {count:,} texts but {len(values):,} {role}. Give one for each text.")
-    return values
-
-
-def _is_missing(value: object) -> bool:
-    if isinstance(value, float | np.floating):
-        return bool(value != value)
-    pandas = sys.modules.get("pandas")
-    return value is None or (pandas is not None and (value is pandas.NA or value is pandas.NaT))
-
-
-def _as_text(value: object, row: int) -> str:
-    if isinstance(value, str):
-        return value
-    if _is_missing(value):
-        return ""
-    raise InputError(f"{_where(row)}: the text is {value!r:.80}, of type {type(value).__name__}. Pass strings.")
-
-
 def _names(values: Any, role: str, count: int) -> list[str]:
-    return ["" if _is_missing(value) else label_name(value) for value in _as_list(values, role, count)]
+    return ["" if is_missing(value) else label_name(value) for value in as_list(values, role, count)]
 
 
 def _label_values(labels: Any, count: int, task: Task | None) -> list[Any]:
@@ -148,13 +101,13 @@ def _label_values(labels: Any, count: int, task: Task | None) -> list[Any]:
     shape: tuple[int, ...] = getattr(labels, "shape", ())
     if len(shape) == 2 and shape[1] > 1:
         labels = _flagged_tags(np.asarray(labels), task)
-    values = _as_list(labels, "labels", count)
+    values = as_list(labels, "labels", count)
     return [value if type(value) in _SCALARS else _plain(value, row) for row, value in enumerate(values)]
 
 
 def _plain(value: Any, row: int, inside_list: bool = False) -> Any:
     value = value.tolist() if hasattr(value, "tolist") else value
-    if _is_missing(value):
+    if is_missing(value):
         return None
     if isinstance(value, list | tuple | Set) and not inside_list:
         tags = [tag if type(tag) in _SCALARS else _plain(tag, row, inside_list=True) for tag in value]
@@ -162,7 +115,7 @@ def _plain(value: Any, row: int, inside_list: bool = False) -> Any:
     if isinstance(value, _SCALARS):
         return getattr(value, "value", value)  # an enum's member stands for its value
     raise InputError(
-        f"{_where(row)}: the label is {value!r:.80}, of type {type(value).__name__}. "
+        f"{row_name(row)}: the label is {value!r:.80}, of type {type(value).__name__}. "
         "Pass a name, a number or a bool, or a list of them."
     )
 
@@ -173,7 +126,7 @@ def _flagged_tags(flags: np.ndarray, task: Task | None) -> list[list[Any]]:
     if len(wrong := np.argwhere((flags != 0) & (flags != 1))):
         row, column = wrong[0]
         raise InputError(
-            f"{_where(row)}: a 2-D array of labels holds only 0 and 1, but column {column} is {flags[row, column]}. "
+            f"{row_name(row)}: a 2-D array of labels holds only 0 and 1, but column {column} is {flags[row, column]}. "
             "Pass lists of tag ids with `.tolist()`, or a dict of columns for several tasks."
         )
     tags: list[Any] = list(range(flags.shape[1]))
@@ -192,13 +145,13 @@ def _targets(values: list[Any], rows: Iterable[int]) -> tuple[list[Target], Valu
     has_tags = list in set(map(type, own))
     if has_tags:
         remedy = "Pass 0/1 flags as a 2-D NumPy array, or list the tags of each row."
-        refuse_multi_hot_lists([value if type(value) is list else None for value in own], _where, remedy)
+        refuse_multi_hot_lists([value if type(value) is list else None for value in own], row_name, remedy)
         scalars = [tag for value in own for tag in (value if type(value) is list else [value])]
     else:
         scalars = own
 
     distinct = set(zip(map(type, scalars), scalars, strict=True))  # with the type, since 1 == 1.0 == True
-    present = {(kind, value) for kind, value in distinct if not _is_missing(value) and label_name(value)}
+    present = {(kind, value) for kind, value in distinct if not is_missing(value) and label_name(value)}
     value_type = _value_type(present, has_nan=any(value != value for _, value in distinct))
     convert = {"str": str, "int": int, "float": float, "bool": bool}[value_type]
     names = {(kind, value): label_name(convert(value)) for kind, value in present}

@@ -1,14 +1,19 @@
 """Making texts and label names safe to use."""
 
 import re
+import sys
 import unicodedata
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping, Set
 from itertools import filterfalse
+from typing import Any
+
+import numpy as np
 
 from hf_labelemb.data.limits import MAX_TEXT_CHARACTERS
 from hf_labelemb.models.errors import InputError
 
+row_name = "row {}".format
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _OUTER_SPACES = re.compile(r"\A[\s\u200b\ufeff]+|(?<![\s\u200b\ufeff])[\s\u200b\ufeff]+\Z")
 
@@ -31,6 +36,55 @@ def checked_texts(texts: list[str], where: Callable[[int], str]) -> list[str]:
             "Shorten it, or split it into several rows."
         )
     return texts
+
+
+def as_texts(texts: Any) -> list[str]:
+    """A list of strings from any sequence of them, in its own order, or from one string. None and NaN are empty."""
+    if type(texts) is list and len(texts) == 1:  # the usual call of a service, which is over in microseconds
+        text = texts[0]
+        if type(text) is str and text.isascii() and len(text) <= MAX_TEXT_CHARACTERS:
+            return texts
+    values = [texts] if isinstance(texts, str) else as_list(texts, "texts")
+    try:
+        return checked_texts(values, row_name)
+    except TypeError:
+        return checked_texts([_as_text(value, row) for row, value in enumerate(values)], row_name)
+
+
+def as_list(values: Any, role: str, count: int | None = None) -> list[Any]:
+    if type(values) is not list:
+        shape: tuple[int, ...] = getattr(values, "shape", ())
+        if len(shape) == 2 and shape[1] == 1 and not hasattr(values, "column_names"):
+            values = np.asarray(values)[:, 0]
+        elif len(shape) > 1 or isinstance(values, str | bytes | Mapping | Set) or not isinstance(values, Iterable):
+            raise InputError(
+                f"`{role}` must be a list, an array or one column, with a value for each row; "
+                f"got {type(values).__name__}{f' of shape {tuple(shape)}' if shape else ''}."
+            )
+        if hasattr(values, "to_pylist"):
+            values = values.to_pylist()
+        elif hasattr(values, "tolist"):
+            values = values.tolist()
+        else:  # a datasets column is slow to iterate and quick to slice
+            values = list(values[:] if type(values).__module__.startswith("datasets.") else values)
+    if count is not None and len(values) != count:
+        raise InputError(f"There are {count:,} texts but {len(values):,} {role}. Give one for each text.")
+    return values
+
+
+def is_missing(value: object) -> bool:
+    if isinstance(value, float | np.floating):
+        return bool(value != value)
+    pandas = sys.modules.get("pandas")
+    return value is None or (pandas is not None and (value is pandas.NA or value is pandas.NaT))
+
+
+def _as_text(value: object, row: int) -> str:
+    if isinstance(value, str):
+        return value
+    if is_missing(value):
+        return ""
+    raise InputError(f"{row_name(row)}: the text is {value!r:.80}, of type {type(value).__name__}. Pass strings.")
 
 
 def label_name(value: object) -> str:

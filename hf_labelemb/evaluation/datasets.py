@@ -15,7 +15,6 @@ from hf_labelemb.models.configuration import LabelEmbeddingConfig
 from hf_labelemb.models.errors import InputError
 from hf_labelemb.models.label_set import LabelSet
 from hf_labelemb.models.packed import Packed
-from hf_labelemb.runtime.tokenizing import pack
 
 _SOFT_LABELS = 32
 
@@ -47,7 +46,13 @@ class TokenDataset(Dataset):
         weights = None if examples.weights is None else torch.tensor(examples.weights)
         weights = None if weights is None else weights / weights[weights > 0].mean()
         return cls(
-            label_set, tokens, torch.tensor(rows).long(), torch.tensor(task_ids).long(), pack(gold), None, weights
+            label_set,
+            tokens,
+            torch.tensor(rows).long(),
+            torch.tensor(task_ids).long(),
+            Packed.from_rows(gold),
+            None,
+            weights,
         )
 
     @classmethod
@@ -72,7 +77,13 @@ class TokenDataset(Dataset):
             texts.append(ids[np.flatnonzero(row["attention_mask"])] if "attention_mask" in row else ids)
             task_ids.append(task_id)
             gold.append(np.flatnonzero(target).tolist() if task.multi_label else [int(target)])
-        return cls(config.label_set, pack(texts), torch.arange(len(texts)), torch.tensor(task_ids).long(), pack(gold))
+        return cls(
+            config.label_set,
+            Packed.from_rows(texts),
+            torch.arange(len(texts)),
+            torch.tensor(task_ids).long(),
+            Packed.from_rows(gold),
+        )
 
     def __len__(self) -> int:
         return len(self.rows)

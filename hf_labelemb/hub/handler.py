@@ -5,6 +5,7 @@ from typing import Any
 from transformers import pipeline
 
 _PARAMETERS = ("top_k", "task")
+_BATCH_TEXTS = 1024
 
 
 class EndpointHandler:
@@ -29,12 +30,8 @@ class EndpointHandler:
         if top_k is not None and (type(top_k) is not int or top_k < 1):
             raise ValueError(f"top_k must be a whole number from 1 up, or null, not {top_k!r}.")
 
-        config, task, replies = self.classify.model.config, parameters.get("task"), []
-        several = "top_k" in parameters or config.label_set.tasks[config.task_id(task)].multi_label
-        for answer in self.classify(texts, task=task, scores=several, batch_size=32) if texts else []:
-            labels = list(answer["scores"])[:top_k] if "top_k" in parameters else answer["labels"]
-            scores = {answer["label"]: answer["score"]} | answer.get("scores", {})  # the answer may be a label's parent
-            replies.append(
-                [{"label": str(one), "score": scores[one], "abstained": answer["abstained"]} for one in labels]
-            )
+        task, count = parameters.get("task"), parameters.get("top_k", 0)
+        self.classify.model.config.task_id(task)  # refuses an unknown one, also with no texts
+        batches = (texts[first : first + _BATCH_TEXTS] for first in range(0, len(texts), _BATCH_TEXTS))
+        replies = [reply for batch in batches for reply in self.classify.answers(batch, task).replies(count)]
         return replies[0] if isinstance(inputs, str) else replies

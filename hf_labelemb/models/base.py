@@ -13,9 +13,9 @@ from transformers.utils import ModelOutput
 from .configuration import EncoderConfig, LabelEmbeddingConfig
 from .decisions import BatchPredictions, Readings, decide, probabilities_of
 from .encoders import Encoder, TokenTable, build_encoder
+from .equations import is_unreadable
 from .errors import InputError
 from .packed import Packed
-from .weight_cache import WeightCache, is_predicting
 from .windows import Windows, fits_one_window, windows_of
 
 NOT_LABELLED = -100
@@ -91,7 +91,7 @@ class LabelEmbeddingModel(ZooModel):
     def __init__(self, config: LabelEmbeddingConfig, encoder: Encoder | None = None) -> None:
         super().__init__(config)
         self.encoder = build_encoder(config) if encoder is None else encoder
-        self.weight_cache = WeightCache()
+        self.revision = 0  # rises when the weights may change in a way that their version counters miss
         count = len(config.label_set.keys)
         width = self.build(count)
         self.label_vectors = nn.Parameter(torch.empty(count, width))
@@ -144,29 +144,48 @@ class LabelEmbeddingModel(ZooModel):
         return True
 
     @property
+    def is_foldable(self) -> bool:
+        """Whether `score` compares a weighted mean of static vectors with each label, as the compiled runtime can."""
+        return False
+
+    @property
     def pads(self) -> bool:
         return self.encoder.pads
 
+    def scaled_label_vectors(self, task_id: int) -> Tensor:
+        rows = self.config.label_set.rows(task_id)
+        return F.normalize(self.label_vectors[rows], dim=1) * self.config.scale(task_id)
+
     def cosine_logits(self, embeddings: Tensor, task_id: int) -> Tensor:
-        rows, scale = self.config.label_set.rows(task_id), self.config.scale(task_id)
-
-        def scaled() -> Tensor:
-            return F.normalize(self.label_vectors[rows], dim=1) * scale
-
-        device = embeddings.device.type
+        device, bias = embeddings.device.type, self.label_bias[self.config.label_set.rows(task_id)]
         # The scale would magnify bf16 rounding.
         with torch.autocast(device, enabled=False) if torch.is_autocast_enabled(device) else nullcontext():
-            vectors = (
-                self.weight_cache.of((self.label_vectors,), scaled, (task_id, scale))
-                if is_predicting(self)
-                else scaled()
-            )
-            return F.linear(F.normalize(embeddings.to(vectors.dtype), dim=1), vectors, self.label_bias[rows])
+            vectors = self.scaled_label_vectors(task_id)
+            return F.linear(F.normalize(embeddings.to(vectors.dtype), dim=1), vectors, bias)
+
+    def fold(self, words: Tensor, task_id: int) -> dict[str, Tensor]:
+        """If the model `is_foldable`: the fields of the runtime's `Tables` that are its scorer's own.
+
+        Args:
+            words: the static encoder's vector for each token id.
+            task_id: the task that the tables answer.
+        """
+        return {"labels": self.scaled_label_vectors(task_id)}
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if isinstance(value, Tensor | nn.Module):
+            self.revision = getattr(self, "revision", 0) + 1
+        super().__setattr__(name, value)
+
+    def _apply(self, *arguments: Any, **options: Any) -> Any:  # behind `to`, `half` and the like
+        self.revision += 1
+        return super()._apply(*arguments, **options)
 
     def score_texts(self, tokens: Packed, task_id: int, calibrated: bool = True) -> Scores:
         """Score any number of texts of any length. A label gets its best score over a text's windows."""
+        self.revision += torch.is_grad_enabled()  # a fused optimizer changes weights without counting versions
         if not torch.jit.is_tracing() and fits_one_window(tokens, self.config):
-            scores = self._score_in_batches(tokens, task_id)
+            scores = self.score_in_batches(tokens, task_id)
         else:
             windows = windows_of(tokens, self.config)
             scores = _best_of_windows(self.score_windows(windows, task_id), windows.texts, tokens.count)
@@ -177,15 +196,18 @@ class LabelEmbeddingModel(ZooModel):
 
     def score_windows(self, windows: Windows, task_id: int) -> Scores:
         """Uncalibrated. What an email quotes wins only where it fits a label much better than the new message does."""
-        scores = self._score_in_batches(windows.tokens, task_id)
-        penalty = self.config.quote_penalty * self.config.scale(task_id) * windows.quoted[:, None].float()
+        scores = self.score_in_batches(windows.tokens, task_id)
+        penalty = self.config.quote_cost(task_id) * windows.quoted[:, None].float()
         return replace(scores, logits=scores.logits - penalty)
 
-    def _score_in_batches(self, tokens: Packed, task_id: int) -> Scores:
-        if torch.jit.is_tracing():  # an exported graph takes one path, whatever the size
-            return self.score(tokens, task_id)
+    def batch_tokens(self, task_id: int) -> int:
+        """The size of batch that `score` reads fastest."""
         label_count = len(self.config.label_set.tasks[task_id].labels)
-        budget = min(self.encoder.batch_tokens, _BATCH_CELLS[self.scores_each_token] // label_count)
+        return min(self.encoder.batch_tokens, _BATCH_CELLS[self.scores_each_token] // label_count)
+
+    def score_in_batches(self, tokens: Packed, task_id: int) -> Scores:
+        """As `score`, for any number of windows."""
+        budget = self.batch_tokens(task_id)
         if (tokens.mask.numel() if self.pads and len(tokens) < budget else tokens.ids.shape[0] + len(tokens)) <= budget:
             return self.score(tokens, task_id)
         if not self.pads:
@@ -198,7 +220,7 @@ class LabelEmbeddingModel(ZooModel):
         """Which texts are empty, or consist mostly of tokens outside the vocabulary, [B]."""
         unknown = -1 if self.config.unk_token_id is None else self.config.unk_token_id
         segment_ids = torch.searchsorted(tokens.ends, (tokens.ids == unknown).nonzero()[:, 0], right=True)
-        return (2 * torch.bincount(segment_ids, minlength=tokens.count) > tokens.lengths) | (tokens.lengths == 0)
+        return is_unreadable(torch.bincount(segment_ids, minlength=tokens.count), tokens.lengths)
 
     def readings(self, tokens: Packed, task_id: int, scores: Scores) -> Readings:
         """What decisions need to know of texts that have these `scores`."""

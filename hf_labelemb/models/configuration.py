@@ -7,9 +7,9 @@ from typing import Any, ClassVar, Literal, TypedDict, get_args
 from transformers import AutoConfig, PretrainedConfig
 from transformers.configuration_utils import SubConfigSpec
 
-from .decisions import Decision
 from .errors import InputError, quoted
 from .label_set import DEFAULT_TASK, Label, LabelSet, Task
+from .rules import Decision
 
 FORMAT_VERSION = 2
 RANDOM_ENCODER = "random"  # the name of an encoder that starts from no pretrained weights
@@ -170,6 +170,15 @@ class LabelEmbeddingConfig(EncoderConfig):
     def scale(self, task_id: int) -> float:
         """What a cosine is multiplied by to give a logit."""
         return self.tag_logit_scale if self.label_set.tasks[task_id].multi_label else self.logit_scale
+
+    def quote_cost(self, task_id: int) -> float:
+        """What is taken off the logits of a window that an email quotes."""
+        return self.quote_penalty * self.scale(task_id)
+
+    @property
+    def window_limits(self) -> tuple[int, int]:
+        """The largest and the smallest size of a window."""
+        return self.window, min(self.shortest_window or self.window, self.window)
 
     def decision(self, task_id: int) -> Decision:
         return self.decisions.get(self.label_set.tasks[task_id].name) or Decision()

@@ -8,11 +8,10 @@ from torch.nn import functional as F
 from transformers import AutoModel, PreTrainedModel
 
 from .configuration import EncoderConfig
+from .equations import bigram_bucket
 from .packed import Packed
 from .states import Rows, TokenStates
-from .weight_cache import WeightCache, is_predicting
 
-_BIGRAM_MULTIPLIER = 1_000_003  # a prime above any vocabulary size; part of the saved format
 _FEW_TOKENS = 128
 
 
@@ -22,14 +21,6 @@ class TokenTable(nn.Embedding):
     def start_from(self, vectors: Tensor) -> None:
         self.weight.data.copy_(vectors)
         self._is_hf_initialized = True  # or the model's `post_init` would overwrite them
-
-    def whole(self) -> Tensor:
-        """The vector of every id."""
-        return self.weight
-
-    def rows(self, ids: Tensor) -> Rows:
-        pays = is_predicting(self) and 4 * ids.shape[0] > self.num_embeddings
-        return Rows(self.whole(), ids, is_whole=True) if pays else self.distinct(ids)
 
     def distinct(self, ids: Tensor) -> Rows:
         """Look each distinct id up once."""
@@ -54,11 +45,6 @@ class SpelledTable(TokenTable):
         super().__init__(count, size)
         self.parts = TokenTable(buckets + 1, size)
         self.register_buffer("parts_of", torch.zeros(count, parts, dtype=torch.int32))  # 0 is no part
-        self.weight_cache = WeightCache()
-
-    def whole(self) -> Tensor:
-        sources = self.weight, self.parts.weight, self.parts_of
-        return self.weight_cache.of(sources, lambda: self(torch.arange(self.num_embeddings, device=self.weight.device)))
 
     def forward(self, input: Tensor) -> Tensor:
         parts = self.parts_of.index_select(0, input).long()
@@ -122,14 +108,16 @@ class StaticEncoder(Encoder):
         kept = None
         if self.training and self.token_dropout:
             kept = (torch.rand(tokens.ids.shape, device=tokens.ids.device) >= self.token_dropout).float()
-        return TokenStates(tokens, self.words.rows(tokens.ids), self._bigram_rows(tokens), kept)
+        return TokenStates(tokens, self.words.distinct(tokens.ids), self._bigram_rows(tokens), kept)
 
     def _bigram_rows(self, tokens: Packed) -> Rows | None:
         if self.bigrams is None:
             return None
         previous = F.pad(tokens.ids, (1, 0)).index_fill_(0, tokens.starts, self.words.num_embeddings)[:-1]
-        buckets = torch.add(tokens.ids, previous, alpha=_BIGRAM_MULTIPLIER) & (self.bigrams.num_embeddings - 1)
-        return Rows(self.bigrams.weight.detach(), buckets) if is_predicting(self) else self.bigrams.distinct(buckets)
+        buckets = bigram_bucket(previous, tokens.ids, self.bigrams.num_embeddings)
+        return (
+            self.bigrams.distinct(buckets) if torch.is_grad_enabled() else Rows(self.bigrams.weight.detach(), buckets)
+        )
 
 
 class RegionEncoder(Encoder):

@@ -86,6 +86,11 @@ class Task:
         return list(dict.fromkeys([*self.names, *(step for name in self.names for step in self.path(name))]))
 
     @cached_property
+    def node_values(self) -> list[Any]:
+        """What an answer that names each of `nodes` returns."""
+        return self.values + self.nodes[len(self.labels) :]
+
+    @cached_property
     def lineages(self) -> list[list[int]]:
         """For each node its own place in `nodes` and then its ancestors', filled up with `len(nodes)` to one depth."""
         places = {name: place for place, name in enumerate(self.nodes)}

@@ -17,8 +17,7 @@ TAG_COSINE = 0.25  # between a text and a tag known only by its words, at which 
 def tokens_of(tokenizer: Any, texts: list[str], model: LabelEmbeddingModel) -> Packed:
     """Short texts, such as label descriptions, cut to one window."""
     rows = tokenizer(texts, add_special_tokens=False, truncation=True, max_length=model.config.window)["input_ids"]
-    ids = torch.tensor([token for row in rows for token in row], dtype=torch.long)
-    return Packed(ids, torch.tensor([len(row) for row in rows])).to(model.device)
+    return Packed.from_rows(rows).to(model.device)
 
 
 @torch.no_grad()

@@ -20,7 +20,6 @@ Departures from the paper:
 - One filter w serves all labels, as the paper has it; the authors' code mixes labels with a full convolution.
 """
 
-from functools import partial
 from typing import Literal
 
 import torch
@@ -29,9 +28,9 @@ from torch.nn import functional as F
 
 from .base import LabelEmbeddingModel, Scores
 from .configuration import LabelEmbeddingConfig, setting
+from .equations import attention_score
 from .packed import Packed
 from .states import TokenStates
-from .weight_cache import is_predicting
 
 _ANCHORED_LABELS = 256
 _MAX_CELLS = 2**23  # of G at once
@@ -96,6 +95,21 @@ class LeamForSequenceClassification(LabelEmbeddingModel):
     def scores_each_token(self) -> bool:
         return self.config.label_attention and not self.config.best_label_first
 
+    @property
+    def is_foldable(self) -> bool:
+        return self.config.encoder_type == "static" and self.matches_by_cosine and not self.scores_each_token
+
+    def fold(self, words: Tensor, task_id: int) -> dict[str, Tensor]:
+        if not self.config.label_attention:
+            return super().fold(words, task_id)
+        counts = torch.arange(self.config.window + 1, device=words.device)
+        return super().fold(words, task_id) | {
+            "compatibility": self._compatibility(words, self.config.label_set.rows(task_id))[:-1, 0],
+            "phrase_filter": self.phrase_filter.weight,
+            "length_scales": self._length_scales(counts),
+            "position_scores": self._position_scores(counts),
+        }
+
     def score(self, tokens: Packed, task_id: int) -> Scores:
         states, rows = self.encoder(tokens), self.config.label_set.rows(task_id)
         if not self.config.label_attention:
@@ -110,34 +124,28 @@ class LeamForSequenceClassification(LabelEmbeddingModel):
         labels = F.normalize(self.label_vectors[rows, : words.shape[1]], dim=1)
         if not self.config.best_label_first:
             return F.pad(F.linear(F.normalize(words, dim=1), labels).to(words.dtype), (0, 0, 0, 1))
-        parts = words.split(max(1, _MAX_CELLS // labels.shape[0])) if is_predicting(self) else [words]
+        parts = words.split(max(1, _MAX_CELLS // labels.shape[0])) if not torch.jit.is_tracing() else [words]
         bias = self.label_attention_bias[rows]
         best = [F.linear(F.normalize(part, dim=1), labels, bias).max(1, keepdim=True).values for part in parts]
         return F.pad(torch.cat(best).to(words.dtype), (0, 0, 0, 1))
 
-    def _phrase_scores(self, states: TokenStates, rows: slice) -> Tensor:
-        """max_k u[l, k] for every token, [T]."""
-        words, index, narrow = states.words.table, states.words.index, self.config.best_label_first
-        if states.words.is_whole and narrow:
-            sources = words, self.label_vectors, self.label_attention_bias
-            compatibility = self.weight_cache.of(sources, partial(self._compatibility, words, rows), ("G", rows.start))
-        else:
-            used = states.words.without_idle_rows()
-            compatibility, index = self._compatibility(used.table, rows), used.index
-        phrases = self.phrase_filter(compatibility, index, states.tokens)
-        # ReLU keeps order, so it can follow the maximum and run on [T] instead of [T, K].
-        return (phrases[:, 0] if narrow else phrases.add_(self.label_attention_bias[rows]).amax(1)).relu()
+    def _length_scales(self, lengths: Tensor) -> Tensor:
+        return (lengths / _USUAL_LENGTH).sqrt() if self.config.scale_by_length else torch.ones_like(lengths).float()
+
+    def _position_scores(self, places: Tensor) -> Tensor:
+        if not self.config.position_bias:
+            return torch.zeros_like(places).float()
+        # The extra half keeps the rounding of a logarithm away from whole numbers.
+        return _POSITION_GAIN * self.position_bias.index_select(0, (places + 1.5).log2().long())
 
     def _attend(self, states: TokenStates, rows: slice) -> Tensor:
-        tokens, scores = states.tokens, self._phrase_scores(states, rows)
-        if self.config.scale_by_length:
-            scores = scores * (tokens.lengths / _USUAL_LENGTH).sqrt().index_select(0, tokens.segment_ids)
-        if self.config.position_bias:
-            # The extra half keeps the rounding of a logarithm away from whole numbers.
-            ranges = (tokens.places + 1.5).log2().long()
-            by_place = _POSITION_GAIN * self.position_bias.index_select(0, ranges)
-            scores = scores + by_place.index_select(0, tokens.positions)
-        return tokens.softmax(scores)
+        tokens = states.tokens
+        phrases = self.phrase_filter(self._compatibility(states.words.table, rows), states.words.index, tokens)
+        # ReLU keeps order, so it can follow the maximum and run on [T] instead of [T, K].
+        best = phrases[:, 0] if self.config.best_label_first else phrases.add_(self.label_attention_bias[rows]).amax(1)
+        scales = self._length_scales(tokens.lengths).index_select(0, tokens.segment_ids)
+        by_place = self._position_scores(tokens.places).index_select(0, tokens.positions)
+        return tokens.softmax(attention_score(best, scales, by_place))
 
     def _classify(self, pooled: Tensor, task_id: int) -> Tensor:
         if self.config.head == "cosine":

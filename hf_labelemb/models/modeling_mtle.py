@@ -79,6 +79,10 @@ class MtleForSequenceClassification(LabelEmbeddingModel):
     def scores_each_token(self) -> bool:
         return self.config.matcher == "mlp"
 
+    @property
+    def is_foldable(self) -> bool:
+        return self.config.encoder_type == "static"
+
     def read_names(self, names: Packed, rows: Tensor) -> Tensor:
         if self.config.matcher == "cosine":
             return super().read_names(names, rows)

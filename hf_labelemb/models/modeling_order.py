@@ -47,6 +47,15 @@ class OrderEmbeddingForSequenceClassification(LabelEmbeddingModel):
         self.label_log_slack = nn.Parameter(torch.empty(label_count))
         return self.encoder.width
 
+    @property
+    def is_foldable(self) -> bool:
+        return self.config.encoder_type == "static"
+
+    def fold(self, words: Tensor, task_id: int) -> dict[str, Tensor]:
+        # With √(scale / 2) on both points, their energy is what the logit loses.
+        gain = words.new_tensor([self.config.scale(task_id) / 2]).sqrt()
+        return {"labels": gain * (self.label_points(task_id) - 1), "energy_gain": gain}
+
     def text_points(self, embeddings: Tensor) -> Tensor:
         """x for text embeddings, [B, 2 · width]."""
         directions = F.normalize(embeddings.float(), dim=1)

@@ -1,12 +1,16 @@
 """Batches of texts with no padding: all tokens in one row, and the length of each text."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
+
+from .equations import SOFTMAX_LIMIT, window_count, window_length
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,14 @@ class Packed:
         mask = torch.ones_like(input_ids) if attention_mask is None else attention_mask
         # A tokenizer returns floats for a text with no tokens.
         return cls(input_ids[mask.bool()].long(), mask.sum(1).long())
+
+    @classmethod
+    def from_arrays(cls, ids: np.ndarray, lengths: np.ndarray) -> "Packed":
+        return cls(torch.from_numpy(ids.astype(np.int64)), torch.from_numpy(lengths.astype(np.int64)))
+
+    @classmethod
+    def from_rows(cls, rows: Sequence[Collection[int]]) -> "Packed":
+        return cls.from_arrays(np.fromiter(chain.from_iterable(rows), np.int64), np.fromiter(map(len, rows), np.int64))
 
     @classmethod
     def join(cls, parts: list["Packed"]) -> "Packed":
@@ -81,8 +93,7 @@ class Packed:
 
     def softmax(self, scores: Tensor) -> Tensor:
         """Softmax of [T] within each text."""
-        # The clamp keeps exp finite, and is much cheaper than finding each text's maximum.
-        weights = scores.float().clamp(-60, 60).exp()
+        weights = scores.float().clamp(-SOFTMAX_LIMIT, SOFTMAX_LIMIT).exp()
         return weights / self.sum(weights).index_select(0, self.segment_ids)
 
     def neighbours(self, values: Tensor, radius: int, fill: int) -> Tensor:
@@ -110,8 +121,7 @@ class Packed:
 
     def windows(self, size: int | Tensor) -> tuple["Packed", Tensor]:
         """Cut each text into even windows of at most `size` tokens. Returns them, and the text that each is from."""
-        counts = ((self.lengths + size - 1) // size).clamp(min=1)
+        counts = window_count(self.lengths, size)
         texts = torch.repeat_interleave(counts)
         number = torch.arange(texts.shape[0], device=texts.device) - (counts.cumsum(0) - counts)[texts]
-        lengths, counts = self.lengths[texts], counts[texts]
-        return Packed(self.ids, lengths // counts + (number < lengths % counts)), texts
+        return Packed(self.ids, window_length(self.lengths[texts], counts[texts], number)), texts

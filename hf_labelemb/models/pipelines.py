@@ -4,12 +4,15 @@ from dataclasses import asdict
 from functools import lru_cache
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.nn import functional as F
 from transformers import Pipeline
 
+from .answers import Answers
 from .errors import InputError
-from .evidence import Explanation, explain
+from .evidence import explain
+from .explanation import Explanation
 from .label_set import Label
 from .label_vectors import TAG_COSINE, meaning_vectors
 from .packed import Packed
@@ -36,6 +39,15 @@ class LabelEmbeddingPipeline(_TextPipeline):
     def explain(self, text: str, label: Any = None, task: str | None = None) -> Explanation:
         return explain(self.model, self.tokenizer, text, label, self.model.config.task_id(task))
 
+    @torch.inference_mode()
+    def answers(self, texts: list[str], task: str | None = None) -> Answers:
+        """The answers for a batch of texts, without a pipeline's steps for each."""
+        rows = self.tokenizer(texts, add_special_tokens=False, return_attention_mask=False)["input_ids"]
+        return self._decide(Packed.from_rows(rows).to(self.device), task)
+
+    def _decide(self, tokens: Packed, task: str | None) -> Answers:
+        return self.model.decide(tokens, self.model.config.task_id(task)).as_arrays()
+
     def _sanitize_parameters(
         self, task: str | None = None, evidence: bool | None = None, scores: bool | None = None
     ) -> tuple[dict, dict, dict]:
@@ -43,12 +55,10 @@ class LabelEmbeddingPipeline(_TextPipeline):
 
     def _forward(self, inputs: dict[str, Any], task: str | None = None, scores: bool = False) -> dict[str, Any]:
         tokens = Packed.from_padded(inputs["input_ids"], inputs["attention_mask"])
-        predictions = self.model.decide(tokens, self.model.config.task_id(task))
-        answers = [dict(vars(answer)) for answer in predictions.answers()]
+        found = self._decide(tokens, task)
+        answers = [dict(vars(answer)) for answer in found.records()]
         if scores:
-            rows, orders = (part.tolist() for part in predictions.probabilities.sort(descending=True, stable=True))
-            for answer, row, order in zip(answers, rows, orders, strict=True):
-                answer["scores"] = dict(zip(map(predictions.task.values.__getitem__, order), row, strict=True))
+            answers = [answer | {"scores": ranked} for answer, ranked in zip(answers, found.ranked(), strict=True)]
         texts = [inputs["text"]] if isinstance(inputs["text"], str) else inputs["text"]
         return {"results": [[answer, text] for answer, text in zip(answers, texts, strict=True)]}
 

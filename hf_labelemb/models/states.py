@@ -18,17 +18,10 @@ class Rows:
 
     table: Tensor
     index: Tensor
-    is_whole: bool = False  # `table` is the whole vocabulary's, and the same for every batch
 
     @classmethod
     def of(cls, vectors: Tensor) -> "Rows":
         return cls(vectors, torch.arange(vectors.shape[0], device=vectors.device))
-
-    def without_idle_rows(self) -> "Rows":
-        if not self.is_whole:
-            return self
-        present, index = self.index.unique(return_inverse=True)
-        return Rows(self.table[present], index)
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from .configuration import LabelEmbeddingConfig
+from .equations import window_size
 from .packed import Packed
 
 
@@ -29,10 +30,7 @@ def fits_one_window(tokens: Packed, config: LabelEmbeddingConfig) -> bool:
 
 
 def windows_of(tokens: Packed, config: LabelEmbeddingConfig) -> Windows:
-    """What a text says and what it quotes never share a window.
-
-    The longer either is, the smaller its windows: a short request would drown in a full window of other talk.
-    """
+    """What a text says and what it quotes never share a window."""
     places, is_quoted = torch.arange(tokens.ids.shape[0], device=tokens.ids.device), torch.zeros_like(tokens.ids).bool()
     if config.quote_ids:
         opens, closes = config.quote_ids
@@ -45,9 +43,6 @@ def windows_of(tokens: Packed, config: LabelEmbeddingConfig) -> Windows:
     parts = torch.cat([(own_lengths > 0) | (quoted_lengths == 0), quoted_lengths > 0]).nonzero()[:, 0]
     places, lengths = torch.cat([places[own], places[quoted]]), torch.cat([own_lengths, quoted_lengths])[parts]
 
-    longest = config.window
-    shortest = min(config.shortest_window or longest, longest)
-    sizes = (longest**2 // lengths.clamp(min=longest)).clamp(min=shortest)
-    windows, sources = Packed(tokens.ids[places], lengths).windows(sizes)
+    windows, sources = Packed(tokens.ids[places], lengths).windows(window_size(lengths, *config.window_limits))
     texts = torch.arange(tokens.count, device=places.device).repeat(2)[parts[sources]]
     return Windows(windows, texts, (parts[sources] >= tokens.count) & (own_lengths[texts] > 0), places)

@@ -14,6 +14,7 @@ from hf_labelemb.models.base import LabelEmbeddingModel
 from hf_labelemb.models.configuration import EncoderConfig
 from hf_labelemb.models.errors import InputError, quoted
 from hf_labelemb.persistence.atomic import finish_moves
+from hf_labelemb.persistence.opening import is_hub_id, is_light_export
 from hf_labelemb.runtime.predictor import Predictor
 
 
@@ -55,8 +56,13 @@ def _version(folder: Path) -> int | None:
 
 def _load(source: str | Path, revision: str | None) -> tuple[Any, Any]:
     name, path = str(source), Path(source).expanduser()
-    if path.exists() or name.count("/") != 1 or name.startswith((".", "~")) or isinstance(source, Path):
+    if not is_hub_id(source):
         name = str(path)
+        if is_light_export(path):
+            raise InputError(
+                f"{source} is a light export, which only answers: through hf_labelemb.load, or the commands predict, "
+                "explain and serve. For anything else, give the folder that training wrote."
+            )
         if not (path / "config.json").is_file():
             raise InputError(
                 f"There is no model at {source}. Give the folder that training wrote, or a Hub id like org/name."

@@ -27,6 +27,7 @@ Chunks = Iterator[tuple[Table, dict[str, pa.Array]]]
 
 # A name may start with its task's, and end with a number if the rows had such a column already.
 _PREDICTIONS = r"prediction(_\d+)?,[^,]*score(_\d+)?,[^,]*abstained(_\d+)?(,[^,]*path(_\d+)?)?"
+_PREDICTIONS += r"(,[^,]*label_\d+(_\d+)?,[^,]*score_\d+(_\d+)?)*"  # from --top-k
 _FORMULA = r"^\s*[=+\-@]|^[\t\r]"
 _NUMBER = r"^[+-]?\d+(\.\d+)?$"
 

@@ -17,6 +17,9 @@ from hf_labelemb.models.errors import InputError, quoted
 from hf_labelemb.persistence.atomic import output_folder
 from hf_labelemb.persistence.loading import quiet_transformers
 from hf_labelemb.persistence.ownership import MODEL_FILES, RECORD, holds_model
+from hf_labelemb.persistence.runtime_file import RUNTIME_FILE, WEIGHTS_FILE, RuntimeFile, checksum
+from hf_labelemb.runtime.folding import all_tables
+from hf_labelemb.runtime.spec import Spec
 
 logger = logging.getLogger(__name__)
 
@@ -37,7 +40,10 @@ def check_folder(folder: Path) -> None:
     if folder.is_file():
         raise InputError(f"{folder} is a file, but a model is saved as a folder.")
     code = [path.name for path in files("hf_labelemb.models").iterdir() if path.name.endswith(".py")]
-    needed = {*MODEL_FILES, *code, "README.md", "handler.py", "requirements.txt"} - {"__init__.py", "registry.py"}
+    needed = {*MODEL_FILES, *code, RUNTIME_FILE, "README.md", "handler.py", "requirements.txt"} - {
+        "__init__.py",
+        "registry.py",
+    }
     theirs = sorted(name for name in needed if (folder / name).exists())
     if theirs and not holds_model(folder) and not ((folder / RECORD).exists() and "model.safetensors" in theirs):
         raise InputError(
@@ -52,6 +58,15 @@ def warn_of_learned_vocabulary(config: EncoderConfig) -> None:
             "This model's vocabulary was learned from its training texts, and is stored with it. It may hold a name "
             "that several rows write in lower case. Read the model's tokenizer.json before you share it."
         )
+
+
+def _write_runtime_file(model: LabelEmbeddingModel, folder: Path) -> None:
+    """Whoever later changes the other files, such as transformers' own `save_pretrained`, puts this one out of use."""
+    tables = all_tables(model)
+    if model.encoder.bigrams is not None and model.dtype == torch.float32:
+        del tables["bigrams"]  # they are in the file of weights already
+    sources = {name: checksum(folder / name) for name in ("config.json", "tokenizer.json", WEIGHTS_FILE)}
+    RuntimeFile(Spec.of(model.config), tables, sources).write(folder)
 
 
 def write_files(model: ZooModel, tokenizer: Any, folder: Path, model_id: str | None = None) -> None:
@@ -70,6 +85,8 @@ def write_files(model: ZooModel, tokenizer: Any, folder: Path, model_id: str | N
         copy_script("hub/handler.py", folder / "handler.py")
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
+    if isinstance(model, LabelEmbeddingModel) and model.is_foldable:
+        _write_runtime_file(model, folder)
     (folder / "README.md").write_bytes(str(model_card(model, tokenizer, model_id)).encode())
     (folder / "requirements.txt").write_text(requirements(), "utf-8")
 

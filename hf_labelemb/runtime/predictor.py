@@ -1,7 +1,7 @@
-"""Batched prediction from raw strings."""
+"""A torch model with its tokenizer, and the runtime that answers for it."""
 
-import logging
 from collections.abc import Iterator
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -10,97 +10,82 @@ from torch import Tensor
 
 from hf_labelemb.models.base import LabelEmbeddingModel, Scores
 from hf_labelemb.models.decisions import BatchPredictions
-from hf_labelemb.models.label_set import Task
 from hf_labelemb.models.packed import Packed
-from hf_labelemb.runtime.precision import bf16_is_faster
+from hf_labelemb.runtime.model import Model
+from hf_labelemb.runtime.precision import BF16_TOKENS, bf16_for
+from hf_labelemb.runtime.readers import chunk_size
+from hf_labelemb.runtime.spec import Spec
 from hf_labelemb.runtime.tokenizing import PackingTokenizer
+from hf_labelemb.runtime.torch_readers import TorchReaders
 
-logger = logging.getLogger(__name__)
-
-_CHUNK_TEXTS = 16_384
-_CHUNK_CELLS = 2**23  # texts x labels
-_BF16_TOKENS = 1024  # below this, casting the weights to bf16 costs more than it saves
-_CLOSE_CALL = 0.25  # in logits at temperature 1; several times the error that bf16 brings
+_version_of = attrgetter("_version")
 
 
 def chunks(model: LabelEmbeddingModel, count: int, task_id: int) -> Iterator[tuple[int, int]]:
     """Ranges of texts whose scores fit comfortably in memory."""
-    size = max(1, min(_CHUNK_TEXTS, _CHUNK_CELLS // len(model.config.label_set.tasks[task_id].labels)))
+    size = chunk_size(len(model.config.label_set.tasks[task_id].labels))
     return ((first, min(first + size, count)) for first in range(0, count, size))
-
-
-def values_of(task: Task) -> np.ndarray:
-    """The labels as an array of Python strings, or of numbers."""
-    return np.array(task.values, dtype=object if task.value_type == "str" else None)
-
-
-def gains_from_bf16(model: LabelEmbeddingModel) -> bool:
-    return model.config.encoder_type == "transformer" and bf16_is_faster(model.device)
 
 
 @torch.no_grad()
 def score_bf16(model: LabelEmbeddingModel, tokens: Packed, task_id: int, calibrated: bool = True) -> Scores:
     """Scores in bf16 where that is faster: good to about two digits."""
-    bf16 = gains_from_bf16(model) and len(tokens.ids) >= _BF16_TOKENS
-    with torch.autocast(model.device.type, torch.bfloat16, enabled=bf16):
+    with bf16_for(model, len(tokens.ids) >= BF16_TOKENS):
         scores = model.score_texts(tokens.to(model.device), task_id, calibrated)
     return Scores(scores.logits.float(), scores.embeddings.float())
 
 
+class _Snapshot:
+    """The runtime for a model as it is now, and what it takes to notice within a microsecond that it has changed."""
+
+    def __init__(self, model: LabelEmbeddingModel, tokenize: PackingTokenizer) -> None:
+        self.model, self.revision = model.eval(), model.revision
+        self.runtime = Model(Spec.of(model.config), tokenize.to_ids, TorchReaders(model))
+        self.config, self.fields, self.decisions = model.config, dict(vars(model.config)), dict(model.config.decisions)
+        self.live_fields, self.live_decisions = vars(model.config), model.config.decisions
+        # Tensors made in inference mode count no versions, and cannot be trained either.
+        self.tensors = [tensor for tensor in (*model.parameters(), *model.buffers()) if not tensor.is_inference()]
+        self.versions = list(map(_version_of, self.tensors))
+
+    def is_of(self, model: LabelEmbeddingModel) -> bool:
+        return (
+            model is self.model
+            and model.revision == self.revision
+            and not model.training
+            and list(map(_version_of, self.tensors)) == self.versions
+            and model.config is self.config
+            and self.live_fields == self.fields
+            and self.live_decisions == self.decisions
+        )
+
+
 class Predictor:
-    """A model in evaluation mode behind its fast tokenizer."""
+    """A model in evaluation mode behind its fast tokenizer. `model` may be trained further, or replaced."""
 
     def __init__(self, model: LabelEmbeddingModel, tokenizer: Any, tokenize: PackingTokenizer | None = None) -> None:
         self.model, self.tokenizer, self.tokenize = model.eval(), tokenizer, tokenize or PackingTokenizer(tokenizer)
+        self._snapshot: _Snapshot | None = None
 
-    def _batches(self, texts: list[str], task_id: int) -> Iterator[Packed]:
-        if self.model.training:  # the caller may have trained the model further
-            self.model.eval()
-        device = self.model.label_bias.device
-        for first, stop in chunks(self.model, len(texts), task_id):
-            yield self.tokenize(texts[first:stop]).to(device)
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_snapshot": None}
 
-    @torch.inference_mode()
+    @property
+    def runtime(self) -> Model:
+        """What answers for the model as it is now. Keep it only for as long as the model stays so."""
+        snapshot = self._snapshot
+        if snapshot is None or not snapshot.is_of(self.model):
+            snapshot = self._snapshot = _Snapshot(self.model, self.tokenize)
+        return snapshot.runtime
+
+    def _name(self, task_id: int) -> str:
+        return self.model.config.label_set.task_names[task_id]
+
     def batch_predictions(self, texts: list[str], task_id: int) -> Iterator[BatchPredictions]:
-        for tokens in self._batches(texts, task_id):
-            self._report_unreadable(tokens)
-            yield self.model.decide(tokens, task_id)
+        """`Model.answers` as tensors."""
+        return map(BatchPredictions.of, self.runtime.answers(texts, self._name(task_id)))
 
-    @torch.inference_mode()
     def predict(self, texts: list[str], task_id: int) -> np.ndarray | list[list[Any]]:
-        """What `batch_predictions` predicts. One best label needs no probabilities, which saves time."""
-        task = self.model.config.label_set.tasks[task_id]
-        if task.multi_label:
-            return [tags for batch in self.batch_predictions(texts, task_id) for tags in batch.predictions()]
-        decision = self.model.config.decision(task_id)
-        if task.parents and decision.parent_fallback:
-            return np.array(
-                [one for part in self.batch_predictions(texts, task_id) for one in part.predictions()], dtype=object
-            )
-        positions = [np.empty(0, dtype=int)]
-        for tokens in self._batches(texts, task_id):
-            self._report_unreadable(tokens)
-            best = self.model.decide(tokens, task_id).top[1] if decision.thresholds else self._best(tokens, task_id)
-            positions.append(best.cpu().numpy())
-        return values_of(task)[np.concatenate(positions)]
+        return self.runtime.predict(texts, self._name(task_id))
 
-    def _best(self, tokens: Packed, task_id: int) -> Tensor:
-        if len(tokens.ids) < _BF16_TOKENS or not gains_from_bf16(self.model):
-            return self.model.score_texts(tokens, task_id).logits.argmax(1)
-        top, best = score_bf16(self.model, tokens, task_id).logits.topk(2)
-        # Close calls are read again in float32, so that every interface gives the same label.
-        close = (top[:, 0] - top[:, 1]) * self.model.config.decision(task_id).temperature < _CLOSE_CALL
-        if close.any():
-            best[close, 0] = self.model.score_texts(tokens.take(close.nonzero()[:, 0]), task_id).logits.argmax(1)
-        return best[:, 0]
-
-    @torch.inference_mode()
     def embeddings(self, texts: list[str], task_id: int) -> Tensor:
-        parts = [self.model.score_texts(tokens, task_id).embeddings for tokens in self._batches(texts, task_id)]
-        return torch.cat([self.model.label_vectors[:0], *parts])
-
-    def _report_unreadable(self, tokens: Packed) -> None:
-        if not (tokens.ids.cpu().numpy() == self.model.config.unk_token_id).any():
-            return
-        if count := int((self.model.unreadable(tokens) & (tokens.lengths > 0)).sum()):
-            logger.warning(f"{count:,} of {len(tokens):,} texts consist mostly of words that this model cannot read.")
+        return torch.from_numpy(self.runtime.embed(texts, self._name(task_id)))

@@ -14,8 +14,6 @@ from hf_labelemb.evaluation.assess import TaskEvaluation, metrics_of, scorable, 
 from hf_labelemb.evaluation.datasets import TokenDataset
 from hf_labelemb.models.base import LabelEmbeddingModel, Scores
 from hf_labelemb.models.decisions import (
-    UNFITTED_ABSTAIN_THRESHOLD,
-    Decision,
     Readings,
     decide,
     in_scope_score,
@@ -24,6 +22,7 @@ from hf_labelemb.models.decisions import (
 from hf_labelemb.models.errors import InputError, quoted
 from hf_labelemb.models.label_set import LabelSet, Task
 from hf_labelemb.models.packed import Packed
+from hf_labelemb.models.rules import UNFITTED_ABSTAIN_THRESHOLD, Decision
 from hf_labelemb.runtime.predictor import Predictor
 from hf_labelemb.training.settings import Settings, resolve, stored_settings
 from hf_labelemb.training.thresholds import fit_abstain_threshold, fit_calibration, fit_cut, fit_thresholds

@@ -11,11 +11,11 @@ from torch.nn import functional as F
 
 from hf_labelemb.data.texts import label_name
 from hf_labelemb.models.base import LabelEmbeddingModel
-from hf_labelemb.models.decisions import Decision
 from hf_labelemb.models.errors import InputError, quoted
 from hf_labelemb.models.label_set import Label, LabelSet, Task
 from hf_labelemb.models.label_vectors import TAG_COSINE, meaning_vectors, tokens_of
 from hf_labelemb.models.registry import architecture
+from hf_labelemb.models.rules import Decision
 from hf_labelemb.runtime.tokenizing import PackingTokenizer
 from hf_labelemb.training.initialise import new_model, relabelled
 from hf_labelemb.training.placement import place_among_rivals, place_tags

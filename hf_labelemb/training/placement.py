@@ -12,8 +12,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from hf_labelemb.models.base import LabelEmbeddingModel
-from hf_labelemb.models.decisions import UNFITTED_ABSTAIN_THRESHOLD
 from hf_labelemb.models.label_vectors import TAG_COSINE
+from hf_labelemb.models.rules import UNFITTED_ABSTAIN_THRESHOLD
 
 _RIVAL_SHARPNESS, _RIVAL_SHARE = 7.0, 0.4
 _USUAL_ROOM, _ROOM_SHARE = 0.24, 0.35  # in cosines, and how much of any more or less a bias takes up

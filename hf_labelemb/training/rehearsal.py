@@ -14,7 +14,6 @@ from hf_labelemb.models.label_vectors import tokens_of
 from hf_labelemb.models.packed import Packed
 from hf_labelemb.models.windows import is_marker
 from hf_labelemb.runtime.predictor import chunks
-from hf_labelemb.runtime.tokenizing import pack
 
 # By whether the model pads, which makes it slow:
 _TRIED_TOKENS = {True: 5000, False: 60_000}
@@ -86,7 +85,7 @@ def rehearsal_for(
     rows = chance.sample(rows, min(len(rows), _SAMPLED_ROWS)) or [
         own[:3] + name for own, name in zip(keywords, names, strict=True)
     ]
-    logits = score_all(model, pack(rows).to(model.device), task_id, bf16=True).logits
+    logits = score_all(model, Packed.from_rows(rows).to(model.device), task_id, bf16=True).logits
     rivals = logits.topk(min(_RIVALS, len(names))).indices.tolist()
 
     def splice() -> list[int]:
@@ -99,5 +98,5 @@ def rehearsal_for(
         chance.shuffle(parts)
         return frame[: chance.randint(0, 3)] + parts[0] + parts[1] + frame[len(frame) - chance.randint(0, 1) :]
 
-    tokens = pack([splice() for _ in range(count)] + ([] if is_updated else rows))
+    tokens = Packed.from_rows([splice() for _ in range(count)] + ([] if is_updated else rows))
     return Rehearsal(tokens, score_all(model, tokens.to(model.device), task_id, bf16=True).logits.cpu())

@@ -17,9 +17,9 @@ from hf_labelemb.data.texts import label_name
 from hf_labelemb.evaluation.assess import evaluate_tasks, score_all
 from hf_labelemb.evaluation.datasets import TokenDataset
 from hf_labelemb.models.base import LabelEmbeddingModel
-from hf_labelemb.models.decisions import UNFITTED_ABSTAIN_THRESHOLD
 from hf_labelemb.models.errors import InputError
 from hf_labelemb.models.label_set import Label
+from hf_labelemb.models.rules import UNFITTED_ABSTAIN_THRESHOLD
 from hf_labelemb.persistence.loading import quiet_transformers
 from hf_labelemb.runtime.predictor import Predictor
 from hf_labelemb.training import label_edits

@@ -16,8 +16,8 @@ from torch.utils.data import DataLoader, Dataset
 
 from hf_labelemb.evaluation.datasets import TokenDataset
 from hf_labelemb.models.base import LabelEmbeddingModel
-from hf_labelemb.models.decisions import DEFAULT_THRESHOLD
 from hf_labelemb.models.packed import Packed
+from hf_labelemb.models.rules import DEFAULT_THRESHOLD
 from hf_labelemb.training.rehearsal import Rehearsal
 from hf_labelemb.training.sampler import MultiTaskBatchSampler
 from hf_labelemb.training.trainer import ZooTrainer

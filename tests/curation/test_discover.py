@@ -13,7 +13,7 @@ from hf_labelemb.curation.drift import drift_of
 from hf_labelemb.curation.pool import Pool
 from hf_labelemb.curation.words import telling_phrases
 from hf_labelemb.data.columns import read_labels_file
-from hf_labelemb.models.decisions import Answer
+from hf_labelemb.models.answers import Answer
 from tests import toy
 from tests.curation.pools import WORDS, pool_of, read_csv
 

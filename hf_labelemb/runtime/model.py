@@ -1,0 +1,110 @@
+"""The one way from strings to answers, behind `TextClassifier`, `load`, the commands and the server."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
+from typing import Any, TypeVar
+
+import numpy as np
+
+from hf_labelemb.data.texts import as_texts
+from hf_labelemb.models.answers import Answer, Answers
+from hf_labelemb.models.errors import InputError
+from hf_labelemb.models.explanation import Explanation, explanation_of
+from hf_labelemb.runtime.readers import Reader
+from hf_labelemb.runtime.spec import Spec
+from hf_labelemb.runtime.token_ids import QuickTokenizer
+
+Result = TypeVar("Result")
+
+
+class Model:
+    """A trained classifier that only answers. `hf_labelemb.load` makes one.
+
+    It can be pickled, shared between threads, and used after a fork. Each method takes one string or any sequence of
+    them as `texts`, and answers the model's default task unless `task` names another.
+
+    Args:
+        spec: the model's labels and decisions.
+        tokenize: its tokenizer.
+        new_reader: makes the reader of a task from `spec` and the task's id. It has to pickle.
+    """
+
+    def __init__(self, spec: Spec, tokenize: QuickTokenizer, new_reader: Callable[[Spec, int], Reader]) -> None:
+        self.spec, self.tokenize, self._new_reader = spec, tokenize, new_reader
+        self._readers: dict[str | None, Reader] = {}
+
+    def __reduce__(self) -> tuple[type, tuple]:
+        return type(self), (self.spec, self.tokenize, self._new_reader)
+
+    def __repr__(self) -> str:
+        return f"<hf_labelemb model with {len(self.spec.label_set.keys):,} labels, for the tasks {self.tasks_}>"
+
+    def reader(self, task: str | None = None) -> Reader:
+        """What answers a task from token ids. It is made on first use."""
+        if task not in self._readers:
+            self._readers[task] = (
+                self.reader(self.spec.default_task)
+                if task is None
+                else self._new_reader(self.spec, self.spec.task_id(task))
+            )
+        return self._readers[task]
+
+    def _in_chunks(self, read: Callable[..., Result], reader: Reader, texts: list[str]) -> list[Result]:
+        size = reader.chunk_size
+        if len(texts) <= size:
+            return [read(*self.tokenize(texts))]
+        with ThreadPoolExecutor(reader.threads) as pool:  # no thread outlives the call, so forking is safe
+            return list(pool.map(lambda at: read(*self.tokenize(texts[at : at + size])), range(0, len(texts), size)))
+
+    @property
+    def tasks_(self) -> list[str]:
+        """The names of the model's tasks."""
+        return list(self.spec.label_set.task_names)
+
+    @property
+    def classes_(self) -> np.ndarray:
+        """The labels of the default task."""
+        return self.classes()
+
+    def classes(self, task: str | None = None) -> np.ndarray:
+        """The labels of a task, in the order of the columns of `predict_proba`."""
+        return self.reader(task).classes.copy()
+
+    def predict(self, texts: Any, task: str | None = None) -> Any:
+        """The best label of each text, as an array; for tags, a list of lists."""
+        reader, texts = self._readers.get(task) or self.reader(task), as_texts(texts)
+        if reader.task.multi_label:
+            parts = self._in_chunks(lambda *tokens: reader.answers(*tokens).predictions(), reader, texts)
+            return list(chain.from_iterable(parts))
+        if len(texts) == 1:
+            return reader.node_values[reader.nodes(*self.tokenize(texts))]
+        return reader.node_values[np.concatenate(self._in_chunks(reader.nodes, reader, texts))]
+
+    def predict_proba(self, texts: Any, task: str | None = None) -> np.ndarray:
+        """Calibrated probabilities, [texts, labels]."""
+        return np.concatenate([part.probabilities for part in self.answers(texts, task)])
+
+    def classify(self, texts: Any, task: str | None = None) -> list[Answer]:
+        """For each text its `label`, `labels`, `score`, and whether the model `abstained`."""
+        reader, texts = self._readers.get(task) or self.reader(task), as_texts(texts)
+        if len(texts) == 1:
+            return reader.records(*self.tokenize(texts))
+        return list(chain.from_iterable(self._in_chunks(reader.records, reader, texts)))
+
+    def answers(self, texts: Any, task: str | None = None) -> list[Answers]:
+        """All that the model says about the texts, as arrays, in one or more consecutive parts."""
+        reader = self.reader(task)
+        return self._in_chunks(reader.answers, reader, as_texts(texts))
+
+    def embed(self, texts: Any, task: str | None = None) -> np.ndarray:
+        """A vector for each text, [texts, width]."""
+        reader = self.reader(task)
+        return np.concatenate(self._in_chunks(reader.embeddings, reader, as_texts(texts)))
+
+    def explain(self, text: str, label: Any = None, task: str | None = None) -> Explanation:
+        """The words of one text that speak for and against `label`, by default the predicted one."""
+        if not isinstance(text, str):
+            raise InputError(f"explain takes one text, not a {type(text).__name__}.")
+        (text,) = as_texts(text)
+        return explanation_of(self.reader(task), text, *self.tokenize.with_offsets(text), label)

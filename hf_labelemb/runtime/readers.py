@@ -1,0 +1,144 @@
+"""One task of a model, from token ids to answers. Texts come as `QuickTokenizer` gives them."""
+
+import logging
+from collections.abc import Callable
+from functools import cached_property, partial
+
+import numpy as np
+
+from hf_labelemb.models.answers import Answer, Answers, record
+from hf_labelemb.runtime.compiled_answers import likeliest_labels, one_answer
+from hf_labelemb.runtime.compiled_decisions import decide_labels, decide_tags
+from hf_labelemb.runtime.compiled_scorer import Tables, score_windows
+from hf_labelemb.runtime.compiled_windows import Windows, cut, join
+from hf_labelemb.runtime.compiling import boxed, for_tokens
+from hf_labelemb.runtime.spec import Spec
+from hf_labelemb.runtime.threads import thread_count
+
+logger = logging.getLogger(__name__)
+
+# From the ids and the lengths of W windows to their uncalibrated logits [W, K] and their embeddings [W, width].
+Scorer = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+_CHUNK_TEXTS = 16_384
+_CHUNK_CELLS = 2**23  # texts x labels
+_COMPILED_CHUNK_TEXTS = 1024  # few enough that what one step writes is still in the processor's cache for the next
+
+
+def chunk_size(label_count: int) -> int:
+    """How many texts have scores that fit comfortably in memory."""
+    return max(1, min(_CHUNK_TEXTS, _CHUNK_CELLS // label_count))
+
+
+def _report_unreadable(count: int, text_count: int) -> None:
+    logger.warning(f"{count:,} of {text_count:,} texts consist mostly of words that this model cannot read.")
+
+
+class Reader:
+    """Compiled windows and decisions around any scorer.
+
+    Args:
+        spec: the model.
+        task_id: which of its tasks to answer.
+        anchors: where each label lies among the text embeddings, as unit vectors.
+        scorer: what scores windows.
+    """
+
+    threads = 1  # how many chunks to read at once; torch and ONNX Runtime have threads of their own
+
+    def __init__(self, spec: Spec, task_id: int, anchors: np.ndarray, scorer: Scorer) -> None:
+        self.task, self.scorer = spec.label_set.tasks[task_id], scorer
+        self.rules = spec.rules(task_id, anchors)
+        self.boxed_rules = boxed(self.rules)
+        self.chunk_size = chunk_size(len(self.task.labels))
+        self.classes = np.array(self.task.values, object if self.task.value_type == "str" else None)
+        self.node_values = np.array(self.task.node_values, object) if self.rules.parent_fallback else self.classes
+        self.answers_with_likeliest = self.rules.positive < 0 and not self.rules.parent_fallback
+
+    def _cut(self, ids: np.ndarray, lengths: np.ndarray) -> Windows:
+        return Windows(*cut(self.boxed_rules, ids, lengths.astype(np.uint64, copy=False)))
+
+    def _read(self, windows: Windows, scorer: Scorer) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The calibrated logits of the texts, the embeddings of the windows, and each text's best window."""
+        window_logits, embeddings = scorer(windows.ids, windows.lengths)
+        logits, best = join(self.boxed_rules, windows.counts, window_logits)
+        return logits, embeddings, best
+
+    def _cut_and_report(self, ids: np.ndarray, lengths: np.ndarray) -> Windows:
+        windows = self._cut(ids, lengths)
+        if windows.foreign_count:
+            _report_unreadable(windows.foreign_count, len(lengths))
+        return windows
+
+    def warm_up(self) -> None:
+        """Do now any slow preparation for a stream of small calls."""
+
+    def logits(self, ids: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        """Calibrated, [B, K]."""
+        return self._read(self._cut(ids, lengths), self.scorer)[0]
+
+    def embeddings(self, ids: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        _, embeddings, best = self._read(self._cut(ids, lengths), self.scorer)
+        return embeddings[best]
+
+    def answers(self, ids: np.ndarray, lengths: np.ndarray) -> Answers:
+        windows = self._cut_and_report(ids, lengths)
+        logits, embeddings, best = self._read(windows, self.scorer)
+        if self.task.multi_label:
+            probabilities, tags, labels, scores, abstained = decide_tags(self.boxed_rules, logits, windows.unreadable)
+            return Answers(self.task, probabilities, tags, labels, labels, scores, abstained)
+        decided = decide_labels(self.boxed_rules, logits, embeddings, best, windows.counts, windows.unreadable)
+        return Answers(self.task, decided[0], None, *decided[1:])
+
+    def records(self, ids: np.ndarray, lengths: np.ndarray) -> list[Answer]:
+        return self.answers(ids, lengths).records()
+
+    def nodes(self, ids: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        """`Answers.nodes` alone, which a subclass may find more quickly."""
+        return self.answers(ids, lengths).nodes
+
+    def best_window(self, ids: np.ndarray, position: int) -> np.ndarray:
+        """The places of the tokens in the window of one text that gives a label its score."""
+        windows = self._cut(ids, np.array([len(ids)]))
+        logits = self.scorer(windows.ids, windows.lengths)[0][:, position]
+        logits[windows.counts[0, 0] :] -= self.rules.quote_cost
+        return np.split(windows.places, windows.lengths.cumsum())[logits.argmax()]
+
+    def is_word(self, ids: np.ndarray) -> np.ndarray:
+        """False at the markers around quoted mail."""
+        return ids < self.rules.cutting.quote_opens
+
+
+class CompiledReader(Reader):
+    """A foldable model, which is compiled from end to end. `tables` holds `anchors` and the fields of `Tables`."""
+
+    def __init__(self, spec: Spec, task_id: int, tables: dict[str, np.ndarray]) -> None:
+        arrays = {name: np.require(table, np.float32, ["C", "W"]) for name, table in tables.items()}
+        anchors = arrays.pop("anchors")
+        self.boxed_tables = boxed(Tables(**arrays))
+        super().__init__(spec, task_id, anchors, partial(score_windows, self.boxed_tables))
+        self.chunk_size, self.threads = min(self.chunk_size, _COMPILED_CHUNK_TEXTS), thread_count()
+
+    @cached_property
+    def _likeliest_labels(self) -> Callable:
+        return for_tokens(likeliest_labels, self.boxed_rules, self.boxed_tables)
+
+    @cached_property
+    def _one_answer(self) -> Callable:
+        return for_tokens(one_answer, self.boxed_rules, self.boxed_tables)
+
+    def nodes(self, ids: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        if not self.answers_with_likeliest:
+            return super().nodes(ids, lengths)
+        labels, foreign_count = self._likeliest_labels(ids, lengths)
+        if foreign_count:
+            _report_unreadable(foreign_count, len(lengths))
+        return labels
+
+    def records(self, ids: np.ndarray, lengths: np.ndarray) -> list[Answer]:
+        if len(lengths) != 1 or self.task.multi_label:
+            return super().records(ids, lengths)
+        node, score, abstained, foreign_count = self._one_answer(ids, lengths)
+        if foreign_count:
+            _report_unreadable(foreign_count, 1)
+        return [record(self.task, node, score, abstained)]

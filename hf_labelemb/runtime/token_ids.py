@@ -1,0 +1,200 @@
+"""Texts to token ids, quickly. A batch is the ids of all its texts end to end, and the length of each."""
+
+import json
+import logging
+import re
+import tempfile
+import unicodedata
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from itertools import chain, compress, count, filterfalse
+from operator import not_
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tokie
+from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
+
+from hf_labelemb.runtime.normalizing import QUOTE_MARKERS, may_quote_mail, split_normalizer
+
+logger = logging.getLogger(__name__)
+
+Tokens = tuple[np.ndarray, np.ndarray]  # uint32 and uint64, as tokie gives them
+
+_ACCENT = "\u0301"
+
+
+def _tokie_is_tested_on(backend: Tokenizer) -> bool:
+    normalizer = split_normalizer(backend)[1]
+    if isinstance(backend.model, models.WordPiece):
+        return isinstance(normalizer, normalizers.BertNormalizer) and isinstance(
+            backend.pre_tokenizer, pre_tokenizers.BertPreTokenizer
+        )
+    return isinstance(backend.model, models.Unigram) and isinstance(normalizer, normalizers.Precompiled)
+
+
+def _any_of(characters: Iterable[str]) -> str:
+    listed = "".join(map(re.escape, characters))
+    return f"[{listed}]" if listed else "(?!)"
+
+
+def _joins_the_character_before(character: str) -> bool:
+    category = unicodedata.category(character)
+    return category[0] == "M" or category in ("Cf", "Sk") or character in "\u0e33\u0eb3\uff9e\uff9f"
+
+
+def take(tokens: Tokens, rows: np.ndarray) -> Tokens:
+    """The texts at `rows`."""
+    ids, lengths = tokens[0], tokens[1].astype(np.int64)
+    shifts = np.repeat(lengths.cumsum()[rows] - lengths[rows].cumsum(), lengths[rows])
+    return ids[shifts + np.arange(len(shifts))], tokens[1][rows]
+
+
+def _each(tokens: Tokens) -> list[list[int]]:
+    return [part.tolist() for part in np.split(tokens[0], tokens[1].cumsum().astype(np.int64))[:-1]]
+
+
+@dataclass(frozen=True)
+class _Characters:
+    """What is known of the characters seen so far. It is replaced whole, so threads never see half of a change."""
+
+    tried: frozenset[str] = frozenset()
+    disputed: frozenset[str] = frozenset()
+    disputed_before_marks: frozenset[str] = frozenset()  # only where an accent or the like follows
+    marks: frozenset[str] = frozenset()
+    rewrites: dict[str, str] = field(default_factory=dict)  # by our own steps
+
+    @cached_property
+    def rewritten(self) -> re.Pattern[str]:
+        return re.compile(_any_of(self.rewrites))
+
+    @cached_property
+    def disputed_pattern(self) -> re.Pattern[str]:
+        return re.compile(f"{_any_of(self.disputed)}|{_any_of(self.disputed_before_marks)}{_any_of(self.marks)}")
+
+
+class QuickTokenizer:
+    """Gives the ids of a `tokenizers` tokenizer, through tokie (10 to 20 times faster) wherever the two agree.
+
+    They differ on some rare characters, such as the newest emoji. So each character is tried on both when it first
+    appears, and a text that holds a disputed one goes to `backend`, as do quoted emails and special tokens.
+    tokie runs only the encoder's own normalizer; what our steps do to each character is learned and done here.
+    """
+
+    def __init__(self, backend: Tokenizer) -> None:
+        self._backend, self.known = backend, _Characters()
+        self.quick: Any = None
+        if not _tokie_is_tested_on(backend):
+            return
+        self.steps = normalizers.Sequence(split_normalizer(backend)[0])
+        self.lowers = self.steps.normalize_str("A") == "a"
+        self.marks_quotes = QUOTE_MARKERS[0] in self.steps.normalize_str("> a")
+        try:
+            with tempfile.TemporaryDirectory() as folder:  # tokie reads only files
+                path = Path(folder) / "tokenizer.json"
+                path.write_text(self._without_our_steps(), "utf-8")
+                self.quick = tokie.Tokenizer.from_json(str(path))
+        except OSError as error:
+            logger.warning(f"Tokenizing will be slower, as no temporary file can be written ({error}). Set TMPDIR.")
+            return
+        known = self._learn(set(map(chr, range(128))))
+        # > counts only at the start of a line, which `may_quote_mail` finds.
+        self.known = replace(known, disputed=known.disputed - {">"})
+        special = [token.content for token in backend.get_added_tokens_decoder().values()]
+        self.special = tuple(self._disputed({f"a {token} b": token for token in special if token.isascii()}, known))
+        self.disputes_blanks = bool(self._disputed({" ": " "}, known))
+        # An ASCII text that holds none of these needs no closer look.
+        self.signs = sorted({*self.known.disputed, *(token[0] for token in self.special), *"\n>" * self.marks_quotes})
+        self.printable_signs = [sign for sign in self.signs if sign.isprintable()]
+
+    def __reduce__(self) -> tuple[type, tuple[Tokenizer]]:
+        return type(self), (self.backend,)  # tokie's tokenizer cannot be pickled
+
+    @property
+    def backend(self) -> Tokenizer:
+        if self._backend.truncation or self._backend.padding:  # a call through transformers leaves its settings behind
+            self._backend.no_truncation()
+            self._backend.no_padding()
+        return self._backend
+
+    def __call__(self, texts: list[str]) -> Tokens:
+        if self.quick is None:
+            return self._exactly(texts)
+        if len(texts) == 1 and (text := texts[0]).isascii() and text.isprintable() and not text.isspace():
+            for sign in self.printable_signs:
+                if sign in text:
+                    break
+            else:
+                return self.quick.encode_batch_flat([text.lower()] if self.lowers else texts, False)
+        foreign_rows = list(compress(count(), map(not_, map(str.isascii, texts))))
+        known = self._learn(set("".join([texts[row] for row in foreign_rows])))
+        tokens = self._quickly(texts, foreign_rows, known)
+        if not (rows := self._disputed_rows(texts, foreign_rows, known)):
+            return tokens
+        redone, order = self._exactly([texts[row] for row in rows]), np.arange(len(texts))
+        order[rows] = len(texts) + np.arange(len(rows))
+        return take((np.concatenate([tokens[0], redone[0]]), np.concatenate([tokens[1], redone[1]])), order)
+
+    def with_offsets(self, text: str) -> tuple[np.ndarray, np.ndarray]:
+        """The ids of one text, and where in it each token starts and ends, [T, 2]."""
+        encoding = self.backend.encode(text, add_special_tokens=False)
+        return np.array(encoding.ids, np.uint32), np.array(encoding.offsets, np.int64).reshape(-1, 2)
+
+    def _disputed_rows(self, texts: list[str], foreign_rows: list[int], known: _Characters) -> list[int]:
+        rows = {row for row in foreign_rows if known.disputed_pattern.search(texts[row]) or texts[row].isspace()}
+        if self.disputes_blanks:
+            rows.update(compress(count(), map(str.isspace, texts)))
+        joined = "".join(texts)
+        for sign in [sign for sign in self.signs if sign in joined]:
+            holders = [row for row, text in enumerate(texts) if sign in text]
+            if sign in known.disputed:
+                rows.update(holders)
+            elif sign in "\n>":
+                rows.update(row for row in holders if may_quote_mail(texts[row]))
+            else:
+                rows.update(row for row in holders if any(token in texts[row] for token in self.special))
+        return list(rows)
+
+    def _disputed(self, probes: dict[str, str], known: _Characters) -> set[str]:
+        """The values of those probes on which the two tokenizers differ."""
+        texts = list(probes)
+        pairs = zip(_each(self._quickly(texts, range(len(texts)), known)), _each(self._exactly(texts)), strict=True)
+        return {value for value, (quick, exact) in zip(probes.values(), pairs, strict=True) if quick != exact}
+
+    def _learn(self, characters: set[str]) -> _Characters:
+        """Try the new ones among `characters`, and return knowledge that covers them all."""
+        known = self.known
+        if not (new := characters - known.tried):
+            return known
+        rewrites = {mark: self.steps.normalize_str(mark) for mark in filterfalse(str.isascii, new)}
+        known = replace(known, rewrites=known.rewrites | {old: to for old, to in rewrites.items() if old != to})
+        alone = {f"ab{mark}cd": mark for mark in new} | {mark: mark for mark in new if not mark.isspace()}
+        accented = {f"ab{mark}{_ACCENT}cd": mark for mark in new}
+        known = self.known = replace(
+            known,
+            tried=known.tried | new,
+            disputed=known.disputed | self._disputed(alone, known),
+            disputed_before_marks=known.disputed_before_marks | self._disputed(accented, known),
+            marks=known.marks | set(filter(_joins_the_character_before, filterfalse(str.isascii, new))),
+        )
+        return known
+
+    def _without_our_steps(self) -> str:
+        stored = json.loads(self.backend.to_str())
+        if len(self.steps):
+            stored["normalizer"] = stored["normalizer"]["normalizers"][-1]
+        stored["added_tokens"] = [token for token in stored["added_tokens"] if token["content"] not in QUOTE_MARKERS]
+        return json.dumps(stored)
+
+    def _exactly(self, texts: list[str]) -> Tokens:
+        rows = [encoding.ids for encoding in self.backend.encode_batch_fast(texts, add_special_tokens=False)]
+        return np.fromiter(chain.from_iterable(rows), np.uint32), np.fromiter(map(len, rows), np.uint64)
+
+    def _quickly(self, texts: list[str], foreign_rows: Iterable[int], known: _Characters) -> Tokens:
+        if known.rewrites:
+            texts, rewrite = list(texts), partial(known.rewritten.sub, lambda found: known.rewrites[found[0]])
+            for row in foreign_rows:
+                texts[row] = rewrite(texts[row])
+        return self.quick.encode_batch_flat(list(map(str.lower, texts)) if self.lowers else texts, False)
