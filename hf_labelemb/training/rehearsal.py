@@ -18,7 +18,8 @@ from hf_labelemb.runtime.predictor import chunks
 # By whether the model pads, which makes it slow:
 _TRIED_TOKENS = {True: 5000, False: 60_000}
 _MOST_TEXTS = {True: 2000, False: 8000}
-_TEXTS_PER_ROW, _FEWEST_TEXTS = 20, 400
+_FEWEST_TEXTS = {True: 400, False: 3000}
+_TEXTS_PER_ROW = 20
 _KEYWORDS = 30  # for each label
 _RIVAL_SHARE, _RIVALS = 0.7, 3
 _SHORTEST_FRAGMENT = 5
@@ -81,7 +82,7 @@ def rehearsal_for(
     names = _rows_of(tokens_of(tokenizer, [label.meaning for label in task.labels], model))
     is_word = ~is_marker(new_texts.ids, model.config)
     rows = [row for row in _rows_of(Packed(new_texts.ids[is_word], new_texts.sum(is_word.long()))) if row]
-    count = min(max(_TEXTS_PER_ROW * len(rows or names), _FEWEST_TEXTS), _MOST_TEXTS[model.pads])
+    count = min(max(_TEXTS_PER_ROW * len(rows or names), _FEWEST_TEXTS[model.pads]), _MOST_TEXTS[model.pads])
     rows = chance.sample(rows, min(len(rows), _SAMPLED_ROWS)) or [
         own[:3] + name for own, name in zip(keywords, names, strict=True)
     ]

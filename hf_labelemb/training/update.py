@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from scipy.optimize import minimize_scalar
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -31,11 +32,11 @@ from hf_labelemb.training.rehearsal import Rehearsal, rehearsal_for
 from hf_labelemb.training.settings import Settings, resolve, stored_settings
 from hf_labelemb.training.stages import run_stage
 from hf_labelemb.training.train import train
-from hf_labelemb.training.update_trainer import UpdateSteps, UpdateTrainer
+from hf_labelemb.training.update_trainer import UpdateSteps, UpdateTrainer, divergence
 
 logger = logging.getLogger(__name__)
 
-_NEW_LABEL_HANDICAP = 3.0  # in logits, on rehearsed texts
+_NEW_LABEL_HANDICAP = 2.0  # in logits, on rehearsed texts
 _PLACING_ROWS = 100
 _BEFORE = ", before an update"
 
@@ -215,12 +216,25 @@ def merge_labels(
     logits[:, positions[0]] = logits[:, positions].logsumexp(1)
     remaining = [position for position in range(len(task.labels)) if position not in positions[1:]]
     rehearsals[task_id] = replace(rehearsals[task_id], logits=logits[:, remaining])
+    _fit_bias(model, task_id, kept, rehearsals[task_id])
     learning = torch.tensor([key == (task.name, kept) for key in model.config.label_set.keys], device=model.device)
     _teach(
         model, settings, UpdateSteps({}, rehearsals, torch.zeros(len(learning)), 0, model.pads, settings.seed), learning
     )
     _carry_decisions(model, learning, len(rehearsals))
     return label_edits.rename_label(model, kept, name, task.name)
+
+
+@torch.no_grad()
+def _fit_bias(model: LabelEmbeddingModel, task_id: int, label: str, rehearsal: Rehearsal) -> None:
+    """A mean of vectors is further from each one's texts than that one was. A higher bias makes up for part of that."""
+    task, rows = model.config.label_set.tasks[task_id], model.config.label_set.rows(task_id)
+    logits = score_all(model, rehearsal.tokens.to(model.device), task_id, bf16=True).logits.cpu()
+    own = F.one_hot(torch.tensor(task.positions[label]), len(task.labels))
+    best = minimize_scalar(
+        lambda shift: float(divergence(logits + shift * own, rehearsal.logits, task.multi_label)), bounds=(-20, 20)
+    )
+    model.label_bias[rows][task.positions[label]] += best.x * model.config.decision(task_id).temperature
 
 
 def _with_parent(model: LabelEmbeddingModel, task_id: int, gone: list[str], kept: str) -> LabelEmbeddingModel:

@@ -26,27 +26,40 @@ _BATCH_ROWS = 32
 _REHEARSED_ROWS = {True: 48, False: 192}  # by whether the model pads, which makes it slow
 _REHEARSAL_WEIGHT = 10.0
 _SOFTENING = 2.0  # lets an answer that is nearly certain still say something about the other labels
-_MARGIN, _NEW_LABEL_MARGIN = 0.5, 5.0  # in logits
+_MARGIN = 1.2  # in logits
+_NEW_LABEL_MARGIN = 9.0  # for a label with one row; the more rows, the less each must reach out
+_RETRAINING_MARGIN = 6.0  # when nearly all rows of all labels are new
+_BIGRAM_PREFERENCE = 4.0  # few other texts share a pair of tokens, so a change there breaks least
 _FEWEST_STEPS = 30
 _ROWS_PER_FURTHER_STEP = 1.5
 _MOST_FURTHER_STEPS = 50
+_MERGING_STEPS = {True: 60, False: 300}
 
 
 class PolyakSGD(torch.optim.Optimizer):
-    """Steps as far along the gradient as would bring `loss` to zero if it were linear, times the learning rate."""
+    """Steps as far along the gradient as would bring `loss` to zero if it were linear, times the learning rate.
 
-    def __init__(self, parameters: list[nn.Parameter], lr: float) -> None:
-        super().__init__(parameters, {"lr": lr})
+    A group's `preference` multiplies its part of the gradient.
+    """
+
+    def __init__(self, groups: list[dict[str, Any]], lr: float) -> None:
+        super().__init__(groups, {"lr": lr})
         self.loss = 0.0
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
-        (group,) = self.param_groups
-        moved = [parameter for parameter in group["params"] if parameter.grad is not None]
-        gradients = [one.grad.coalesce() if one.grad.is_sparse else one.grad for one in moved]
-        squares = sum(float((one.values() if one.is_sparse else one).square().sum()) for one in gradients)
-        for parameter, gradient in zip(moved, gradients, strict=True):
-            parameter.add_(gradient, alpha=-group["lr"] * self.loss / (squares + 1e-8))
+        moves = [
+            (one, one.grad.coalesce() if one.grad.is_sparse else one.grad, group)
+            for group in self.param_groups
+            for one in group["params"]
+            if one.grad is not None
+        ]
+        slope = sum(
+            group["preference"] * float((gradient.values() if gradient.is_sparse else gradient).norm()) ** 2
+            for _, gradient, group in moves
+        )
+        for parameter, gradient, group in moves:
+            parameter.add_(gradient, alpha=-group["lr"] * group["preference"] * self.loss / (slope + 1e-8))
 
 
 @dataclass(frozen=True)
@@ -70,9 +83,9 @@ class UpdateSteps(Dataset):
         return [task for task in self.rehearsals if task not in self.rows]
 
     def __len__(self) -> int:
-        count = sum(map(len, self.rows.values())) or math.inf
-        further = min(count / _ROWS_PER_FURTHER_STEP, _MOST_FURTHER_STEPS)
-        passes = self.epochs * sum(map(len, self.rows.values())) / _BATCH_ROWS
+        count = sum(map(len, self.rows.values()))
+        further = min(count / _ROWS_PER_FURTHER_STEP, _MOST_FURTHER_STEPS) if count else _MERGING_STEPS[self.pads]
+        passes = self.epochs * count / _BATCH_ROWS
         return math.ceil(max(_FEWEST_STEPS + further, passes)) * (2 if self.rows and self._others else 1)
 
     def __getitems__(self, steps: Sequence[int]) -> dict[str, Any]:
@@ -106,7 +119,7 @@ def _margins(model: LabelEmbeddingModel, task_id: int, logits: Tensor, targets: 
     return logits.gather(1, targets[:, None])[:, 0] - logits.scatter(1, targets[:, None], -torch.inf).amax(1)
 
 
-def _divergence(logits: Tensor, rehearsed: Tensor, multi_label: bool) -> Tensor:
+def divergence(logits: Tensor, rehearsed: Tensor, multi_label: bool) -> Tensor:
     """The mean Kullback-Leibler divergence from the rehearsed answers."""
     if multi_label:
         logits, rehearsed = (F.pad(side[..., None], (0, 1)) for side in (logits, rehearsed))
@@ -115,8 +128,11 @@ def _divergence(logits: Tensor, rehearsed: Tensor, multi_label: bool) -> Tensor:
 
 
 class UpdateTrainer(ZooTrainer):
-    """Trains on `UpdateSteps`. Takes the arguments of `ZooTrainer`, and `learning`: a mask of the labels whose own rows of
-    weights may change. Of the rest, only the encoder does."""
+    """Trains on `UpdateSteps`. Takes the arguments of `ZooTrainer`, and:
+
+    Args:
+        learning: a mask of the labels whose own weights may change. Of the rest of the model, only the encoder does.
+    """
 
     def __init__(self, *arguments: Any, learning: Tensor, **options: Any) -> None:
         super().__init__(*arguments, **options)
@@ -142,7 +158,12 @@ class UpdateTrainer(ZooTrainer):
                 setattr(*rate, value)
 
     def create_optimizer(self, model: nn.Module | None = None) -> torch.optim.Optimizer:
-        self.polyak = PolyakSGD([one for one in self.model.parameters() if one.requires_grad], self.args.learning_rate)
+        groups = [
+            {"params": [parameter], "preference": _BIGRAM_PREFERENCE if ".bigrams." in name else 1.0}
+            for name, parameter in self.model.named_parameters()
+            if parameter.requires_grad
+        ]
+        self.polyak = PolyakSGD(groups, self.args.learning_rate)
         self.polyak.register_step_pre_hook(self._keep_other_labels)
         self.optimizer = self.polyak
         return self.polyak
@@ -160,14 +181,16 @@ class UpdateTrainer(ZooTrainer):
         loss, novelty = logits.new_zeros(()), novelty.to(logits.device)
         if count:
             targets = inputs["targets"]
-            wanted = _MARGIN + _NEW_LABEL_MARGIN * (novelty if task.multi_label else novelty[targets])
+            counts = self.model.label_counts[config.label_set.rows(task_id)].clamp(min=5)
+            wanted = _MARGIN + _NEW_LABEL_MARGIN * novelty * counts**-0.4 + _RETRAINING_MARGIN * novelty.mean() ** 2
+            wanted = wanted if task.multi_label else wanted[targets]
             short = (wanted - _margins(self.model, task_id, logits[:count], targets)).relu()
             # Huber's loss, so that one mislabelled row cannot set the size of a step.
             losses = F.huber_loss(short, torch.zeros_like(short), reduction="none").view(count, -1).sum(1)
             loss = losses @ inputs["weights"] / _BATCH_ROWS
         if "rehearsed" in inputs:
-            known = novelty[novelty < 1]
-            weight = _REHEARSAL_WEIGHT * (1 - known.mean()) ** 8
-            loss = loss + weight * _divergence(logits[count:], inputs["rehearsed"], task.multi_label)
+            # Rehearsal stands for the old rows, and so gives way quickly as new ones outnumber them.
+            weight = _REHEARSAL_WEIGHT * (1 - novelty[novelty < 1].mean()) ** 8
+            loss = loss + weight * divergence(logits[count:], inputs["rehearsed"], task.multi_label)
         self.polyak.loss = float(self.accelerator.reduce(loss.detach().clamp(min=0), "mean"))
         return loss
