@@ -13,7 +13,7 @@ from PIL import Image
 
 from hf_labelemb import ARCHITECTURES
 from hf_labelemb.training.order_settings import HypernymSettings, RetrievalSettings
-from hf_labelemb.training.pretrained import ENGLISH_ENCODER
+from hf_labelemb.training.pretrained import ENGLISH_ENCODER, MULTILINGUAL_ENCODER
 from hf_labelemb.training.settings import Settings
 from tests import toy
 from tests.hub.stand_in import Repo
@@ -37,7 +37,11 @@ def workspace(hub, encoder, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(ROOT / "examples", "examples")
     vision = RetrievalSettings.model_fields["image_encoder"].default
-    for name, folder in {ENGLISH_ENCODER: Path(encoder), vision: toy.save_image_encoder(tmp_path / "vision")}.items():
+    for name, folder in {
+        ENGLISH_ENCODER: Path(encoder),
+        MULTILINGUAL_ENCODER: Path(encoder),
+        vision: toy.save_image_encoder(tmp_path / "vision"),
+    }.items():
         hub.models[name] = Repo()
         hub.models[name].commit({path.name: path.read_bytes() for path in folder.iterdir()})
     texts, labels = toy.tickets()
