@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from benchmarks import ablations, interfaces, order, paper_suites, peer_suites, quality_suites, scale
+from benchmarks import ablations, curation_suites, interfaces, order, paper_suites, peer_suites, quality_suites, scale
 from benchmarks.corpora import Row
 from benchmarks.harness import save
 from benchmarks.page import write_page
@@ -47,6 +47,13 @@ _ALL = [
     order.order_clinc150,
     order.order_snli,
     order.order_flickr8k,
+    curation_suites.topics,
+    curation_suites.suggested_guesses,
+    curation_suites.suggested_fast,
+    curation_suites.suggested_pool,
+    curation_suites.suggested_rare_labels,
+    curation_suites.suggest_pace,
+    curation_suites.wrong_labels,
 ]
 SUITES = {suite.__name__: suite for suite in _ALL}
 
