@@ -68,7 +68,7 @@ def test_drift_finds_the_new_topic_and_the_moved_share_but_not_lone_doubts():
     config = SimpleNamespace(label_set=LabelSet((Task("label", tuple(map(Label, WORDS[:3]))),)))
     predictor = SimpleNamespace(
         model=SimpleNamespace(config=config, label_counts=torch.tensor([250.0, 500, 350])),
-        batch_predictions=lambda *_: [SimpleNamespace(answers=lambda: answers)],
+        runtime=SimpleNamespace(classify=lambda *_: answers),
     )
     drift = drift_of(pool, predictor, 0, count=1)
     assert np.flatnonzero(drift.found.assignments == 0).tolist() == list(range(500, 530))
