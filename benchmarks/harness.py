@@ -14,7 +14,7 @@ PEERS = {"fastText": "FastText", "model2vec": "Model2Vec", "SVM": "Svm", "SetFit
 _PEER_SETTINGS = RESULTS / "peer_settings.json"
 
 
-def _in_new_process(python: str | Path, job: dict[str, Any]) -> dict[str, Any]:
+def in_new_process(python: str | Path, job: dict[str, Any]) -> dict[str, Any]:
     done = subprocess.run([python, "-m", "benchmarks.measure", json.dumps(job)], capture_output=True, text=True)
     if done.returncode:
         raise RuntimeError(f"{job} failed:\n{done.stderr[-3000:]}")
@@ -32,7 +32,7 @@ def peer_settings(data: Path, corpus: str, peer: str) -> dict[str, Any]:
             "factory": f"benchmarks.peers:{PEERS[peer]}",
             "tune": True,
         }
-        known[key] = _in_new_process(PEER_PYTHON, job)
+        known[key] = in_new_process(PEER_PYTHON, job)
         _write(_PEER_SETTINGS, known)
     return known[key]
 
@@ -40,13 +40,13 @@ def peer_settings(data: Path, corpus: str, peer: str) -> dict[str, Any]:
 def measure_peer(data: Path, corpus: str, peer: str, shots: int | None = None, **options: Any) -> dict[str, Any]:
     options = options if peer == "SetFit" else peer_settings(data, corpus, peer)
     job = {"data": str(data), "corpus": corpus, "shots": shots, "seed": 0, "options": options}
-    result = _in_new_process(PEER_PYTHON, job | {"factory": f"benchmarks.peers:{PEERS[peer]}"})
+    result = in_new_process(PEER_PYTHON, job | {"factory": f"benchmarks.peers:{PEERS[peer]}"})
     return {"corpus": corpus, "system": peer, "seed": 0, **result}
 
 
 def measure_ours(data: Path, corpus: str, preset: str, seed: int = 0, shots: int | None = None) -> dict[str, Any]:
     job = {"data": str(data), "corpus": corpus, "shots": shots, "seed": seed, "options": {"preset": preset}}
-    result = _in_new_process(sys.executable, job | {"factory": "benchmarks.ours:classifier"})
+    result = in_new_process(sys.executable, job | {"factory": "benchmarks.ours:classifier"})
     return {"corpus": corpus, "system": preset, "seed": seed, **result}
 
 

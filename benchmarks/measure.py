@@ -18,6 +18,8 @@ from sklearn.preprocessing import MultiLabelBinarizer
 from benchmarks.corpora import Corpus, labels_of, texts_of
 
 BULK_TEXTS = 10_000
+_SLOW_BULK_TEXTS = 3000
+_WARM_UP_CALLS = 100
 
 
 def seconds(work: Callable[[], Any]) -> float:
@@ -29,8 +31,10 @@ def seconds(work: Callable[[], Any]) -> float:
 def median_seconds(work: Callable[[], Any], budget: float = 1.5) -> float:
     """Repeat the work until the time budget is spent."""
     times = [seconds(work)]
-    while sum(times) < budget:
+    spent = times[0]
+    while spent < budget:
         times.append(seconds(work))
+        spent += times[-1]
     return statistics.median(times)
 
 
@@ -54,6 +58,20 @@ def best_candidate(factory: Any, corpus: Corpus) -> dict[str, Any]:
     return max(factory.candidates, key=quality)
 
 
+def speed(system: Any, texts: list[str]) -> dict[str, float]:
+    """In bulk and on one text at a time, after a warm-up that is the same for every system."""
+    singles, few = itertools.cycle(texts), texts[:_WARM_UP_CALLS]
+    for text in few:
+        system.predict([text])
+    is_quick = len(few) / seconds(lambda: system.predict(few)) > BULK_TEXTS / 2
+    bulk = texts[: BULK_TEXTS if is_quick else _SLOW_BULK_TEXTS]
+    found = {"texts_per_second": len(bulk) / median_seconds(lambda: system.predict(bulk))}
+    for name, method in {"one_text_microseconds": "predict", "classify_microseconds": "classify"}.items():
+        if call := getattr(system, method, None):
+            found[name] = 1e6 * median_seconds(lambda: call([next(singles)]), 0.3)
+    return found
+
+
 def measure(job: dict[str, Any]) -> dict[str, Any]:
     corpus = Corpus.load(Path(job["data"]), job["corpus"], job.get("shots"), job["seed"])
     module, name = job["factory"].split(":")
@@ -62,20 +80,13 @@ def measure(job: dict[str, Any]) -> dict[str, Any]:
         return best_candidate(factory, corpus)
     system = factory(seed=job["seed"], **job.get("options", {}))
     train, test = texts_of(corpus.train), texts_of(corpus.test)
-    result = {"fit_seconds": seconds(lambda: system.fit(train, labels_of(corpus.train)))}
-    start = time.perf_counter()
-    predicted = list(system.predict(test))
-    rate = len(test) / (time.perf_counter() - start)
-    if rate > BULK_TEXTS / 2:  # a slow system is timed on the test rows alone
-        bulk = list(itertools.islice(itertools.chain(test, train), BULK_TEXTS))
-        rate = len(bulk) / median_seconds(lambda: system.predict(bulk))
-    singles = itertools.cycle(test)
-    return {
-        **score(labels_of(corpus.test), predicted),
-        **result,
-        "texts_per_second": rate,
-        "one_text_microseconds": 1e6 * median_seconds(lambda: system.predict([next(singles)]), 0.3),
-    }
+    taken = 0 if job.get("is_trained") else seconds(lambda: system.fit(train, labels_of(corpus.train)))
+    if job.get("save") and hasattr(system, "save"):
+        system.save(job["save"])
+    pace = speed(system, test + texts_of(Corpus.load(Path(job["data"]), job["corpus"]).train))
+    if job.get("speed_only"):
+        return pace
+    return score(labels_of(corpus.test), list(system.predict(test))) | {"fit_seconds": taken} | pace
 
 
 if __name__ == "__main__":

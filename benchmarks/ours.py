@@ -3,15 +3,21 @@
 from pathlib import Path
 from typing import Any
 
-import hf_labelemb.training.fit  # noqa: F401  # as for the peers, imports are not charged to the fit
+import hf_labelemb.training.fit  # as for the peers, imports are not charged to the fit
 from benchmarks.corpora import Row, in_scope, labels_of, read, texts_of
 from hf_labelemb import TextClassifier
+from hf_labelemb.persistence.opening import is_light_export
 
 KEPT_MODELS = Path("runs/benchmarks")
 
 
 def classifier(seed: int, preset: str) -> TextClassifier:
     return TextClassifier(preset, seed=seed)
+
+
+def loaded(seed: int, folder: str) -> Any:
+    """A saved model as its users would open it."""
+    return hf_labelemb.load(folder) if is_light_export(Path(folder)) else TextClassifier.from_pretrained(folder)
 
 
 def fitted(rows: list[Row], validation: list[Row] | None = None, **settings: Any) -> TextClassifier:

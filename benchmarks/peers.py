@@ -68,6 +68,9 @@ class Model2Vec:
     def fit(self, texts: list[str], labels: list[Any]) -> None:
         self.pipeline = self.model.fit(texts, labels, **self.settings).to_pipeline()
 
+    def save(self, folder: str) -> None:
+        self.pipeline.save_pretrained(folder)
+
     def predict(self, texts: list[str]) -> Any:
         return self.pipeline.predict(texts)
 

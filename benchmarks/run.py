@@ -11,12 +11,27 @@ from typing import Annotated
 
 import typer
 
-from benchmarks import ablations, curation_suites, interfaces, order, paper_suites, peer_suites, quality_suites, scale
+from benchmarks import (
+    ablations,
+    curation_suites,
+    interfaces,
+    order,
+    paper_suites,
+    peer_suites,
+    quality_suites,
+    scale,
+    serving,
+    shipping,
+)
 from benchmarks.corpora import Row
 from benchmarks.harness import save
 from benchmarks.page import write_page
 
 _SPEED: list[Callable[[Path], list[Row]]] = [
+    shipping.prediction_speed,
+    shipping.start_up,
+    shipping.light_export,
+    serving.serving,
     peer_suites.fast,
     peer_suites.time_to_fasttext,
     peer_suites.few_shot_pace,

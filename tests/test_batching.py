@@ -71,7 +71,9 @@ def test_the_fast_tokenizer_gives_the_ids_of_transformers(name, adapted):
         assert unpack(quick(texts + TRICKY)) == tokenizer(texts + TRICKY, add_special_tokens=False)["input_ids"]
 
     agree()
-    assert ("’" in quick.to_ids.known.disputed) != adapted  # or every text typed on a phone would take the slow way
+    for text in ["a <s> b", "a<unk> b", " </s> [SEP]", "\u00a0\u0301", "\uff21\u0301 \u00a0\u200d", *TRICKY]:
+        assert unpack(quick([text])) == tokenizer([text], add_special_tokens=False)["input_ids"]
+    assert "’" not in quick.to_ids.known.disputed  # or every text typed on a phone would take the slow way
 
 
 @seeded

@@ -63,6 +63,13 @@ def test_parity_of_an_answer_that_falls_back_to_a_parent(make, tmp_path):
     assert served(tmp_path / "model.onnx")[0](["refund parcel"])[1] == [["shop"]]
 
 
+def test_parity_of_a_text_that_takes_many_batches(trained, tmp_path):
+    classifier, texts = TextClassifier.from_pretrained(trained()), ["", "hello " * 9000 + "refund", "", "> late"]
+    export_onnx(classifier.predictor, tmp_path / "model.onnx")
+    found = served(tmp_path / "model.onnx")[0](texts)[0]
+    np.testing.assert_allclose(found, classifier.predict_proba(texts), atol=1e-4)
+
+
 def test_parity_without_interaction(make, tmp_path):
     assert_parity(make("exam", interaction=False, epochs=1).fit(*toy.tickets()), tmp_path)
 
@@ -70,10 +77,13 @@ def test_parity_without_interaction(make, tmp_path):
 def test_int8_gives_the_same_labels(run, trained, architecture, tmp_path):
     folder, (texts, _) = trained(architecture), toy.tickets(40, seed=1)
     assert run("export", folder, "--onnx", tmp_path / "small.onnx", "--int8")[0] == 0
-    probabilities, labels, _ = served(tmp_path / "small.onnx")[0](texts)
+    answer = served(tmp_path / "small.onnx")[0]
+    probabilities, labels, _ = answer(texts)
     classifier = TextClassifier.from_pretrained(folder)
     assert labels == [[label] for label in classifier.predict(texts)]
     assert 0 < np.abs(probabilities - classifier.predict_proba(texts)).max() < 0.1
+    alone = np.vstack([answer([text])[0] for text in texts[:8]])
+    np.testing.assert_allclose(alone, probabilities[:8], atol=1e-5)
     assert str(folder).encode() not in (tmp_path / "small.onnx").read_bytes()
 
 

@@ -200,6 +200,11 @@ class LabelEmbeddingModel(ZooModel):
         penalty = self.config.quote_cost(task_id) * windows.quoted[:, None].float()
         return replace(scores, logits=scores.logits - penalty)
 
+    def products_per_token(self, task_id: int) -> int:
+        """About how many multiplications a token takes in large matrix products; 0 if other work outweighs them."""
+        layers = self.encoder.modules() if self.config.encoder_type == "transformer" else ()
+        return sum(layer.weight.numel() for layer in layers if isinstance(layer, nn.Linear))
+
     def batch_tokens(self, task_id: int) -> int:
         """The size of batch that `score` reads fastest."""
         label_count = len(self.config.label_set.tasks[task_id].labels)

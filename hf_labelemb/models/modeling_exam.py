@@ -48,6 +48,10 @@ class ExamForSequenceClassification(LabelEmbeddingModel):
     def pads(self) -> bool:
         return True
 
+    def products_per_token(self, task_id: int) -> int:
+        per_label = self.encoder.width + self.aggregate.out_features if self.config.interaction else 0
+        return super().products_per_token(task_id) + per_label * len(self.config.label_set.tasks[task_id].labels)
+
     def score(self, tokens: Packed, task_id: int) -> Scores:
         states, rows = self.encoder(tokens), self.config.label_set.rows(task_id)
         labels, bias, vectors = self.label_vectors[rows], self.label_bias[rows], states.dense()
@@ -59,5 +63,5 @@ class ExamForSequenceClassification(LabelEmbeddingModel):
         interaction = states.tokens.pad(F.linear(vectors, labels)).transpose(1, 2)
         # Positions past the batch's longest text hold zeros, so their part of W₁ can be left out.
         hidden = F.linear(interaction, self.aggregate.weight[:, : interaction.shape[2]], self.aggregate.bias)
-        logits, pooled = self.output(hidden.relu())[..., 0], states.mean()
+        logits, pooled = self.output(hidden.relu_())[..., 0], states.mean()
         return Scores(logits + (self.cosine_logits(pooled, task_id) if self.config.residual else bias), pooled)

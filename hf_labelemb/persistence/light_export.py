@@ -66,9 +66,9 @@ def _small_graphs(model: LabelEmbeddingModel) -> Arrays:
     """A graph for each task. Their weights lie apart from them, so that the encoder's are stored once."""
     arrays: Arrays = {}
     offsets: dict[bytes, int] = {}
-    weights = bytearray()
+    weights, integer_products = bytearray(), model.config.encoder_type == "transformer"
     for task_id in range(len(model.config.label_set.tasks)):
-        graph = quantized(scorer_graph(model, task_id), integer_products=model.config.encoder_type == "transformer")
+        graph = quantized(scorer_graph(model, task_id), integer_products)
         for tensor in graph.graph.initializer:
             if len(content := tensor.raw_data) > _INLINE_BYTES:
                 if offsets.setdefault(content, len(weights)) == len(weights):
@@ -77,6 +77,8 @@ def _small_graphs(model: LabelEmbeddingModel) -> Arrays:
                 tensor.ClearField("raw_data")
                 tensor.data_location = onnx.TensorProto.EXTERNAL
         arrays[f"{task_id}/graph"] = np.frombuffer(graph.SerializeToString(), np.uint8)
+        # The last bit of a sum can depend on the size of the batch, and rounding each layer's input magnifies that.
+        arrays[f"{task_id}/batch_tokens"] = np.array([0 if integer_products else model.batch_tokens(task_id)])
         arrays[f"{task_id}/anchors"] = anchors_of(model, task_id)
     return arrays | {"graph_weights": np.frombuffer(weights, np.uint8)}
 

@@ -69,6 +69,5 @@ class StoredReaders:
             return CompiledReader(spec, task_id, own)
         from hf_labelemb.runtime.sessions import GraphScorer
 
-        graph = own["graph"].tobytes()
-        scorer = GraphScorer(graph, own["graph_weights"], batches=b"MatMulNBits" not in graph)
+        scorer = GraphScorer(own["graph"].tobytes(), own["batch_tokens"].item(), own["graph_weights"])
         return Reader(spec, task_id, own["anchors"], scorer)

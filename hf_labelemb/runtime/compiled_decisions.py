@@ -76,7 +76,7 @@ def decide_labels(
             is_positive = probabilities[text, rule.positive] >= rule.thresholds[rule.positive]
             label = rule.positive if is_positive else argmax(probabilities, text, rule.positive)
         labels[text], nodes[text], scores[text] = label, label, probabilities[text, label]
-        if scores[text] < rule.parent_fallback:
+        if rule.parent_fallback:
             nodes[text], scores[text] = _surest_node(rule, probabilities, text, label)
         likeness = dot(embeddings, best[text], rule.anchors, likeliest) * inverse_norm(embeddings, best[text])
         fit = label_fit(likeness, probabilities[text, likeliest], counts[text, 0], rule.window_penalty)

@@ -18,6 +18,7 @@ from hf_labelemb.runtime.spec import Spec
 from hf_labelemb.runtime.tokenizing import PackingTokenizer
 from hf_labelemb.runtime.torch_readers import TorchReaders
 
+_WATCHED_LABELS = 16
 _version_of = attrgetter("_version")
 
 
@@ -46,6 +47,10 @@ class _Snapshot:
         # Tensors made in inference mode count no versions, and cannot be trained either.
         self.tensors = [tensor for tensor in (*model.parameters(), *model.buffers()) if not tensor.is_inference()]
         self.versions = list(map(_version_of, self.tensors))
+        # Writes through `.data` count no versions either, so a few values of the label vectors are watched too.
+        is_plain = model.device.type == "cpu" and model.dtype == torch.float32
+        self.watched = model.label_vectors.detach().numpy()[:_WATCHED_LABELS, 0] if is_plain else np.empty(0)
+        self.values = self.watched.tobytes()
 
     def is_of(self, model: LabelEmbeddingModel) -> bool:
         return (
@@ -53,6 +58,7 @@ class _Snapshot:
             and model.revision == self.revision
             and not model.training
             and list(map(_version_of, self.tensors)) == self.versions
+            and self.watched.tobytes() == self.values
             and model.config is self.config
             and self.live_fields == self.fields
             and self.live_decisions == self.decisions

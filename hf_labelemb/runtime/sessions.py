@@ -32,14 +32,13 @@ class GraphScorer:
 
     Args:
         graph: the graph.
-        weights: its external data, if it has any.
-        batches: false for a graph that rounds each layer's input. The last bit of a sum can depend on the size of the
-            batch, and rounding would magnify that, so each window is then read alone.
+        batch_tokens: the most tokens in a batch. With 0, each window is read alone.
+        weights: the graph's external data, if it has any.
     """
 
-    def __init__(self, graph: bytes, weights: np.ndarray | None = None, batches: bool = True) -> None:
+    def __init__(self, graph: bytes, batch_tokens: int, weights: np.ndarray | None = None) -> None:
         self.graph, self.weights, self.threads = graph, weights, thread_count()
-        self.batch_tokens = _BATCH_TOKENS if batches else 0
+        self.batch_tokens = min(batch_tokens, _BATCH_TOKENS)
         self.session = self._start()
         _SCORERS.add(self)
 

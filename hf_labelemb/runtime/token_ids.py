@@ -24,6 +24,8 @@ logger = logging.getLogger(__name__)
 Tokens = tuple[np.ndarray, np.ndarray]  # uint32 and uint64, as tokie gives them
 
 _ACCENT = "\u0301"
+_PIECE_CHARACTERS = 100_000
+_BETWEEN_WORDS = re.compile(r"(?<=\S) (?=\w)")
 
 
 def _tokie_is_tested_on(backend: Tokenizer) -> bool:
@@ -102,8 +104,8 @@ class QuickTokenizer:
         known = self._learn(set(map(chr, range(128))))
         # > counts only at the start of a line, which `may_quote_mail` finds.
         self.known = replace(known, disputed=known.disputed - {">"})
-        special = [token.content for token in backend.get_added_tokens_decoder().values()]
-        self.special = tuple(self._disputed({f"a {token} b": token for token in special if token.isascii()}, known))
+        added = backend.get_added_tokens_decoder().values()
+        self.special = [token.content for token in added if token.content not in QUOTE_MARKERS]
         self.disputes_blanks = bool(self._disputed({" ": " "}, known))
         # An ASCII text that holds none of these needs no closer look.
         self.signs = sorted({*self.known.disputed, *(token[0] for token in self.special), *"\n>" * self.marks_quotes})
@@ -139,8 +141,17 @@ class QuickTokenizer:
 
     def with_offsets(self, text: str) -> tuple[np.ndarray, np.ndarray]:
         """The ids of one text, and where in it each token starts and ends, [T, 2]."""
-        encoding = self.backend.encode(text, add_special_tokens=False)
-        return np.array(encoding.ids, np.uint32), np.array(encoding.offsets, np.int64).reshape(-1, 2)
+        # `tokenizers` takes 150 bytes a character for offsets. Those that tokie can run never look across a space.
+        can_split = self.quick is not None and not may_quote_mail(text)
+        ids, offsets, start = [], [], 0
+        while start < len(text) or not ids:
+            gap = _BETWEEN_WORDS.search(text, start + _PIECE_CHARACTERS) if can_split else None
+            stop = gap.start() if gap else len(text)
+            encoding = self.backend.encode(text[start:stop], add_special_tokens=False)
+            ids.append(np.array(encoding.ids, np.uint32))
+            offsets.append(np.array(encoding.offsets, np.int64).reshape(-1, 2) + start)
+            start = stop + 1
+        return np.concatenate(ids), np.concatenate(offsets)
 
     def _disputed_rows(self, texts: list[str], foreign_rows: list[int], known: _Characters) -> list[int]:
         rows = {row for row in foreign_rows if known.disputed_pattern.search(texts[row]) or texts[row].isspace()}
@@ -151,9 +162,9 @@ class QuickTokenizer:
             holders = [row for row, text in enumerate(texts) if sign in text]
             if sign in known.disputed:
                 rows.update(holders)
-            elif sign in "\n>":
+            elif sign in "\n>" and self.marks_quotes:
                 rows.update(row for row in holders if may_quote_mail(texts[row]))
-            else:
+            if any(token[0] == sign for token in self.special):
                 rows.update(row for row in holders if any(token in texts[row] for token in self.special))
         return list(rows)
 
@@ -171,7 +182,7 @@ class QuickTokenizer:
         rewrites = {mark: self.steps.normalize_str(mark) for mark in filterfalse(str.isascii, new)}
         known = replace(known, rewrites=known.rewrites | {old: to for old, to in rewrites.items() if old != to})
         alone = {f"ab{mark}cd": mark for mark in new} | {mark: mark for mark in new if not mark.isspace()}
-        accented = {f"ab{mark}{_ACCENT}cd": mark for mark in new}
+        accented = {form.format(mark + _ACCENT): mark for mark in new for form in ("{}", "ab{}cd")}
         known = self.known = replace(
             known,
             tried=known.tried | new,

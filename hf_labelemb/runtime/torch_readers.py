@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 
 _CLOSE_CALL = 0.25  # in logits at temperature 1; several times the error that bf16 brings
 _SMALL_CALL_TOKENS = 128  # up to here, torch spends longer on starting each operation than ONNX Runtime on all of it
-# Tracing takes about a second, which only this many small calls or this much of a transformer's work wins back.
+# Tracing takes about a second, which only this many small calls or this many multiplications win back.
 _SMALL_CALLS_TO_TRACE, _PRODUCTS_TO_TRACE = 24, 5e10
 _TRACE_TOLERANCE = 1e-3
 _TRACING = threading.Lock()  # the exporter keeps its state in globals
@@ -30,14 +30,12 @@ if hasattr(os, "register_at_fork"):
 
 
 class TorchReader(Reader):
-    """Scores with torch, and with ONNX Runtime where that is quicker: on a CPU, for small calls and transformers."""
+    """Scores with torch, and with ONNX Runtime where that is quicker: on a CPU, for small calls and large products."""
 
     def __init__(self, spec: Spec, task_id: int, model: LabelEmbeddingModel) -> None:
         super().__init__(spec, task_id, anchors_of(model, task_id), self._score)
         self.model, self.task_id, self.progress = model, task_id, 0.0
-        self.is_transformer = model.config.encoder_type == "transformer"
-        layers = (module for module in model.modules() if isinstance(module, torch.nn.Linear))
-        self.products_per_token = sum(layer.weight.numel() for layer in layers)
+        self.products_per_token = model.products_per_token(task_id)
         self.may_trace = model.device.type == "cpu"
         self.graph_scorer: Scorer | None = None
 
@@ -49,7 +47,8 @@ class TorchReader(Reader):
             return
         try:
             self.may_trace = False
-            scorer = GraphScorer(scorer_graph(self.model, self.task_id).SerializeToString())
+            graph = scorer_graph(self.model, self.task_id).SerializeToString()
+            scorer = GraphScorer(graph, self.model.batch_tokens(self.task_id))
             self._check(scorer)
             self.graph_scorer = scorer
         except Exception as error:  # the exporter may lack an operation of any encoder, and has no error class for it
@@ -66,7 +65,7 @@ class TorchReader(Reader):
 
     def _score(self, ids: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         is_small = len(ids) <= _SMALL_CALL_TOKENS or len(lengths) == 1
-        if is_small or self.is_transformer:
+        if is_small or self.products_per_token:
             self.progress += is_small / _SMALL_CALLS_TO_TRACE + len(ids) * self.products_per_token / _PRODUCTS_TO_TRACE
             if self.progress >= 1 and self.may_trace:
                 self.warm_up()

@@ -24,6 +24,9 @@ PAGES = {path.stem: path.read_text("utf-8") for path in [ROOT / "README.md", *so
 SNIPPET = re.compile(r"^```(sh|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 LEFT_TO_OTHER_TESTS = (
     "make ",  # CI
+    "labelemb serve ",  # test_server.py, as is the next
+    "curl ",
+    "pip install -r ",  # test_loading.py
     "labelemb demo ",  # test_serving.py; it serves until it is stopped
     "labelemb label ",  # test_labelling.py, for the same reason
     "labelemb train --recipe ",  # test_zoo.py, as is the next; both need the real Hub's data sets
