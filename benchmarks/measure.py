@@ -68,6 +68,7 @@ def speed(system: Any, texts: list[str]) -> dict[str, float]:
     found = {"texts_per_second": len(bulk) / median_seconds(lambda: system.predict(bulk))}
     for name, method in {"one_text_microseconds": "predict", "classify_microseconds": "classify"}.items():
         if call := getattr(system, method, None):
+            call(few[:1])
             found[name] = 1e6 * median_seconds(lambda: call([next(singles)]), 0.3)
     return found
 

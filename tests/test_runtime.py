@@ -17,6 +17,7 @@ from hf_labelemb.models.evidence import explain
 from hf_labelemb.models.packed import Packed
 from hf_labelemb.models.rules import Decision
 from hf_labelemb.runtime import readers
+from hf_labelemb.runtime.folding import encoder_tables, task_tables
 from hf_labelemb.runtime.spec import Spec
 from hf_labelemb.runtime.torch_readers import TorchReaders
 from tests import toy
@@ -211,3 +212,19 @@ with multiprocessing.get_context("fork").Pool(2) as pool:
 @pytest.mark.slow
 def test_a_forked_process_answers_after_threads_have_run(trained):
     toy.python(FORKING, trained(), trained("exam"), trained("mtle"))
+
+
+def test_unreadable_texts_are_reported_once_a_call(trained, caplog):
+    hf_labelemb.load(trained()).predict(["привет", "refund", ""] * 1000)
+    assert [record.message[:20] for record in caplog.records if "cannot read" in record.message] == [
+        "1,000 of 3,000 texts"
+    ]
+
+
+def test_compiled_code_is_not_given_tables_or_tokens_that_do_not_fit():
+    model = random_model(*SCORERS[0], multi_label=False)
+    spec, tables = replace(Spec.of(model.config), quote_ids=[]), encoder_tables(model)
+    with pytest.raises(hf_labelemb.InputError, match="do not match"):
+        readers.CompiledReader(spec, 1, tables | task_tables(model, tables["words"], 0))
+    with pytest.raises(IndexError, match="no vectors"):
+        TorchReaders(model)(spec, 1).nodes(np.array([WORDS], np.uint32), np.array([1], np.uint64))

@@ -19,6 +19,8 @@ from hf_labelemb.persistence.runtime_file import (
 from hf_labelemb.runtime.model import Model
 from hf_labelemb.runtime.token_ids import QuickTokenizer
 
+_DAMAGE = OSError, ValueError, TypeError, KeyError, SafetensorError, zlib.error
+
 
 def is_hub_id(source: str | Path) -> bool:
     """Whether `source` has the form org/name, and names nothing on this machine."""
@@ -50,7 +52,7 @@ def load(source: str | Path, revision: str | None = None) -> Model:
     if folder and (folder / RUNTIME_FILE).is_file():
         try:
             return _from_runtime_file(folder)
-        except (OSError, ValueError, TypeError, KeyError, SafetensorError, zlib.error) as error:
+        except _DAMAGE as error:
             if is_light_export(folder):
                 raise InputError(f"Cannot load the light export {source}: {error}. Export it again.") from error
     try:
@@ -66,7 +68,7 @@ def _downloaded(repo_id: str, revision: str | None) -> Path | None:
     """The files of a repository that has a runtime file. Otherwise the loader for torch says what is wrong."""
     from huggingface_hub import hf_hub_download
 
-    with suppress(OSError, ValueError):
+    with suppress(*_DAMAGE):
         folder = Path(hf_hub_download(repo_id, RUNTIME_FILE, revision=revision)).parent
         for name in RuntimeFile.read(folder).sources:
             hf_hub_download(repo_id, name, revision=folder.name)  # the same commit

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hf_labelemb.models.equations import SOFTMAX_LIMIT, attention_score, bigram_bucket
+from hf_labelemb.models.errors import InputError
 from hf_labelemb.runtime.compiling import Box, compiled, inner, signed
 
 _TINY = 1e-12  # as in torch's `normalize`
@@ -24,6 +25,17 @@ class Tables(NamedTuple):
     length_scales: np.ndarray = np.empty(0, np.float32)  # by the length of a window
     position_scores: np.ndarray = np.empty(0, np.float32)  # by the place in a window
     energy_gain: np.ndarray = np.empty(0, np.float32)  # [1]; for order embeddings, what scales a text's point
+
+    def check(self, label_count: int, window: int, anchors: np.ndarray) -> None:
+        """Compiled code checks no bounds, so tables from a damaged file must not reach it."""
+        width = self.words.shape[1] + self.bigrams.shape[1]
+        found = [self.labels.shape, self.bias.shape, anchors.shape, len(self.bigrams).bit_count()]
+        expected = [(label_count, width * (1 + len(self.energy_gain))), (label_count,), (label_count, width), 1]
+        if len(self.phrase_filter):
+            found += [len(self.compatibility), len(self.length_scales), len(self.position_scores)]
+            expected += [len(self.words), window + 1, window + 1]
+        if found != expected:
+            raise InputError("The model's tables do not match its labels. Save or export it again.")
 
 
 @inner
@@ -96,6 +108,8 @@ def score_windows(folded: Box, ids: np.ndarray, lengths: np.ndarray) -> tuple[np
     for window in range(window_count):
         length, previous = lengths[window], len(words)
         for place in range(length):
+            if ids[start + place] >= len(words):
+                raise IndexError("The tokenizer has tokens that the model has no vectors for.")
             buckets[place] = bigram_bucket(previous, signed(ids[start + place]), len(bigrams))
             previous = signed(ids[start + place])
         _attend(tables, ids, start, length, weights)

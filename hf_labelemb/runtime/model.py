@@ -11,7 +11,7 @@ from hf_labelemb.data.texts import as_texts
 from hf_labelemb.models.answers import Answer, Answers
 from hf_labelemb.models.errors import InputError
 from hf_labelemb.models.explanation import Explanation, explanation_of
-from hf_labelemb.runtime.readers import Reader
+from hf_labelemb.runtime.readers import Reader, report_unreadable
 from hf_labelemb.runtime.spec import Spec
 from hf_labelemb.runtime.token_ids import QuickTokenizer
 
@@ -54,8 +54,16 @@ class Model:
         size = reader.chunk_size
         if len(texts) <= size:
             return [read(*self.tokenize(texts))]
+        unreadable: list[int] = []
+
+        def read_chunk(first: int) -> Result:
+            return read(*self.tokenize(texts[first : first + size]), lambda count, _: unreadable.append(count))
+
         with ThreadPoolExecutor(reader.threads) as pool:  # no thread outlives the call, so forking is safe
-            return list(pool.map(lambda at: read(*self.tokenize(texts[at : at + size])), range(0, len(texts), size)))
+            parts = list((pool.map if reader.threads > 1 else map)(read_chunk, range(0, len(texts), size)))
+        if unreadable:
+            report_unreadable(sum(unreadable), len(texts))
+        return parts
 
     @property
     def tasks_(self) -> list[str]:
@@ -75,7 +83,7 @@ class Model:
         """The best label of each text, as an array; for tags, a list of lists."""
         reader, texts = self._readers.get(task) or self.reader(task), as_texts(texts)
         if reader.task.multi_label:
-            parts = self._in_chunks(lambda *tokens: reader.answers(*tokens).predictions(), reader, texts)
+            parts = self._in_chunks(lambda *given: reader.answers(*given).predictions(), reader, texts)
             return list(chain.from_iterable(parts))
         if len(texts) == 1:
             return reader.node_values[reader.nodes(*self.tokenize(texts))]

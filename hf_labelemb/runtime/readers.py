@@ -19,6 +19,7 @@ logger = logging.getLogger(__name__)
 
 # From the ids and the lengths of W windows to their uncalibrated logits [W, K] and their embeddings [W, width].
 Scorer = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
+Report = Callable[[int, int], None]  # takes the number of texts that cannot be read, and the number of all
 
 _CHUNK_TEXTS = 16_384
 _CHUNK_CELLS = 2**23  # texts x labels
@@ -30,7 +31,7 @@ def chunk_size(label_count: int) -> int:
     return max(1, min(_CHUNK_TEXTS, _CHUNK_CELLS // label_count))
 
 
-def _report_unreadable(count: int, text_count: int) -> None:
+def report_unreadable(count: int, text_count: int) -> None:
     logger.warning(f"{count:,} of {text_count:,} texts consist mostly of words that this model cannot read.")
 
 
@@ -64,10 +65,10 @@ class Reader:
         logits, best = join(self.boxed_rules, windows.counts, window_logits)
         return logits, embeddings, best
 
-    def _cut_and_report(self, ids: np.ndarray, lengths: np.ndarray) -> Windows:
+    def _cut_and_report(self, ids: np.ndarray, lengths: np.ndarray, report: Report) -> Windows:
         windows = self._cut(ids, lengths)
         if windows.foreign_count:
-            _report_unreadable(windows.foreign_count, len(lengths))
+            report(windows.foreign_count, len(lengths))
         return windows
 
     def warm_up(self) -> None:
@@ -77,12 +78,12 @@ class Reader:
         """Calibrated, [B, K]."""
         return self._read(self._cut(ids, lengths), self.scorer)[0]
 
-    def embeddings(self, ids: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-        _, embeddings, best = self._read(self._cut(ids, lengths), self.scorer)
+    def embeddings(self, ids: np.ndarray, lengths: np.ndarray, report: Report = report_unreadable) -> np.ndarray:
+        _, embeddings, best = self._read(self._cut_and_report(ids, lengths, report), self.scorer)
         return embeddings[best]
 
-    def answers(self, ids: np.ndarray, lengths: np.ndarray) -> Answers:
-        windows = self._cut_and_report(ids, lengths)
+    def answers(self, ids: np.ndarray, lengths: np.ndarray, report: Report = report_unreadable) -> Answers:
+        windows = self._cut_and_report(ids, lengths, report)
         logits, embeddings, best = self._read(windows, self.scorer)
         if self.task.multi_label:
             probabilities, tags, labels, scores, abstained = decide_tags(self.boxed_rules, logits, windows.unreadable)
@@ -90,12 +91,12 @@ class Reader:
         decided = decide_labels(self.boxed_rules, logits, embeddings, best, windows.counts, windows.unreadable)
         return Answers(self.task, decided[0], None, *decided[1:])
 
-    def records(self, ids: np.ndarray, lengths: np.ndarray) -> list[Answer]:
-        return self.answers(ids, lengths).records()
+    def records(self, ids: np.ndarray, lengths: np.ndarray, report: Report = report_unreadable) -> list[Answer]:
+        return self.answers(ids, lengths, report).records()
 
-    def nodes(self, ids: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    def nodes(self, ids: np.ndarray, lengths: np.ndarray, report: Report = report_unreadable) -> np.ndarray:
         """`Answers.nodes` alone, which a subclass may find more quickly."""
-        return self.answers(ids, lengths).nodes
+        return self.answers(ids, lengths, report).nodes
 
     def best_window(self, ids: np.ndarray, position: int) -> np.ndarray:
         """The places of the tokens in the window of one text that gives a label its score."""
@@ -115,7 +116,9 @@ class CompiledReader(Reader):
     def __init__(self, spec: Spec, task_id: int, tables: dict[str, np.ndarray]) -> None:
         arrays = {name: np.require(table, np.float32, ["C", "W"]) for name, table in tables.items()}
         anchors = arrays.pop("anchors")
-        self.boxed_tables = boxed(Tables(**arrays))
+        folded = Tables(**arrays)
+        folded.check(len(spec.label_set.tasks[task_id].labels), spec.window_limits[0], anchors)
+        self.boxed_tables = boxed(folded)
         super().__init__(spec, task_id, anchors, partial(score_windows, self.boxed_tables))
         self.chunk_size, self.threads = min(self.chunk_size, _COMPILED_CHUNK_TEXTS), thread_count()
 
@@ -127,18 +130,18 @@ class CompiledReader(Reader):
     def _one_answer(self) -> Callable:
         return for_tokens(one_answer, self.boxed_rules, self.boxed_tables)
 
-    def nodes(self, ids: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    def nodes(self, ids: np.ndarray, lengths: np.ndarray, report: Report = report_unreadable) -> np.ndarray:
         if not self.answers_with_likeliest:
-            return super().nodes(ids, lengths)
+            return super().nodes(ids, lengths, report)
         labels, foreign_count = self._likeliest_labels(ids, lengths)
         if foreign_count:
-            _report_unreadable(foreign_count, len(lengths))
+            report(foreign_count, len(lengths))
         return labels
 
-    def records(self, ids: np.ndarray, lengths: np.ndarray) -> list[Answer]:
+    def records(self, ids: np.ndarray, lengths: np.ndarray, report: Report = report_unreadable) -> list[Answer]:
         if len(lengths) != 1 or self.task.multi_label:
-            return super().records(ids, lengths)
+            return super().records(ids, lengths, report)
         node, score, abstained, foreign_count = self._one_answer(ids, lengths)
         if foreign_count:
-            _report_unreadable(foreign_count, 1)
+            report(foreign_count, 1)
         return [record(self.task, node, score, abstained)]

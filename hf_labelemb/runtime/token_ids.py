@@ -143,7 +143,7 @@ class QuickTokenizer:
         """The ids of one text, and where in it each token starts and ends, [T, 2]."""
         # `tokenizers` takes 150 bytes a character for offsets. Those that tokie can run never look across a space.
         can_split = self.quick is not None and not may_quote_mail(text)
-        ids, offsets, start = [], [], 0
+        ids, offsets, start = list[np.ndarray](), list[np.ndarray](), 0
         while start < len(text) or not ids:
             gap = _BETWEEN_WORDS.search(text, start + _PIECE_CHARACTERS) if can_split else None
             stop = gap.start() if gap else len(text)

@@ -11,7 +11,7 @@ from hf_labelemb.models.base import LabelEmbeddingModel, Scores
 from hf_labelemb.models.packed import Packed
 from hf_labelemb.runtime.folding import anchors_of, encoder_tables, task_tables
 from hf_labelemb.runtime.precision import BF16_TOKENS, bf16_for, gains_from_bf16
-from hf_labelemb.runtime.readers import CompiledReader, Reader, Scorer
+from hf_labelemb.runtime.readers import CompiledReader, Reader, Report, Scorer, report_unreadable
 from hf_labelemb.runtime.spec import Spec
 from hf_labelemb.runtime.token_ids import take
 
@@ -84,11 +84,11 @@ class TorchReader(Reader):
         )
         return logits, embeddings
 
-    def nodes(self, ids: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    def nodes(self, ids: np.ndarray, lengths: np.ndarray, report: Report = report_unreadable) -> np.ndarray:
         if len(ids) < BF16_TOKENS or not (self.answers_with_likeliest and gains_from_bf16(self.model)):
-            return super().nodes(ids, lengths)
+            return super().nodes(ids, lengths, report)
         with bf16_for(self.model):
-            logits = self._read(self._cut_and_report(ids, lengths), self._score_with_torch)[0]
+            logits = self._read(self._cut_and_report(ids, lengths, report), self._score_with_torch)[0]
         # Close calls are read again in float32, so that every interface gives the same label.
         labels, (second, first) = logits.argmax(1), np.partition(logits, -2)[:, -2:].T
         close = np.flatnonzero((first - second) * self.rules.temperature < _CLOSE_CALL)

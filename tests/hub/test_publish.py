@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from huggingface_hub import ModelCard
 
-from hf_labelemb import InputError, LabelEmbeddingTrainer, TextClassifier
+from hf_labelemb import InputError, LabelEmbeddingTrainer, TextClassifier, load
 from tests import toy
 from tests.hub.stand_in import TOKEN, USER
 from tests.test_common import arguments, features
@@ -153,3 +153,12 @@ print(json.dumps([direct, [one["score"] for one in pipeline("text-classification
 """
     expected = classifier.predict_proba(TEXTS).max(1)
     np.testing.assert_allclose(json.loads(toy.python(code, json.dumps(TEXTS))), [expected] * 2, atol=1e-5)
+
+
+def test_load_opens_a_published_model_from_its_tables(hub, trained, monkeypatch):
+    classifier = TextClassifier.from_pretrained(trained())
+    classifier.push_to_hub("acme/tickets")
+    with pytest.raises(InputError, match="Cannot load the model acme/nothing"):
+        load("acme/nothing")
+    monkeypatch.delattr("hf_labelemb.persistence.loading._load")
+    assert load("acme/tickets").classify("my refund") == classifier.classify("my refund")
