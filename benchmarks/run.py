@@ -19,6 +19,7 @@ from benchmarks import (
     paper_suites,
     peer_suites,
     quality_suites,
+    robustness_suites,
     scale,
     serving,
     shipping,
@@ -26,6 +27,7 @@ from benchmarks import (
 from benchmarks.corpora import Row
 from benchmarks.harness import save
 from benchmarks.page import write_page
+from benchmarks.suite import suite as whole_suite
 
 _SPEED: list[Callable[[Path], list[Row]]] = [
     shipping.prediction_speed,
@@ -45,6 +47,12 @@ _ALL = [
     peer_suites.few_shot_setfit,
     peer_suites.few_shot_ours,
     peer_suites.zero_shot,
+    whole_suite,
+    robustness_suites.rare_positives,
+    robustness_suites.skewed_accurate,
+    robustness_suites.out_of_scope,
+    robustness_suites.quoted_mail,
+    robustness_suites.corrections,
     quality_suites.quality_fast,
     quality_suites.quality_accurate,
     quality_suites.quality_svm,

@@ -9,6 +9,7 @@ import logging
 import random
 import time
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -88,13 +89,13 @@ def _mass_error(model: Any, rows: list[Row]) -> Row:
     return {"mass_error": max(gaps)} if gaps else {}
 
 
-def measure(system: Any, corpus: Corpus) -> Row:
+def measure(system: Any, corpus: Corpus, variants: Iterable[str] = VARIANTS) -> Row:
     start = time.perf_counter()
     system.fit(texts_of(corpus.train), labels_of(corpus.train))
     row = {"fit_seconds": time.perf_counter() - start}
     row |= scores(labels_of(corpus.test), system.predict(texts_of(corpus.test)))
     sample = corpus.test[:: -(-len(corpus.test) // _MESSY_ROWS)]
-    for variant in VARIANTS:
+    for variant in variants:
         row[variant] = scores(labels_of(sample), system.predict(messy(texts_of(sample), variant)))["accuracy"]
     return row | (_mass_error(system, corpus.test) if hasattr(system, "predict_proba") else {})
 

@@ -173,7 +173,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         parents: Any = None,
         sample_weight: Any = None,
     ) -> Self:
-        """Hot update: continue training on new rows, which may bring new labels and tasks. Otherwise as `fit`."""
+        """Hot update: learn new rows, labels and tasks, and keep the rest without its old rows. Otherwise as `fit`."""
         rows = (texts, labels, validation, descriptions, tasks, groups, parents, sample_weight)
         return self._train(self.predictor, settings or {}, *rows)
 
@@ -278,17 +278,36 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
     ) -> Self:
         """Add labels from their names, descriptions and `examples` (texts by label), with no training.
 
-        Naming a `task` that the model lacks creates it, with tags if `multi_label`: the zero update.
+        Naming a `task` that the model lacks creates it, with tags if `multi_label`: the zero update. The examples of a
+        label that the model already has are learned by a hot update.
         """
+        from hf_labelemb.training.update import add_or_teach  # Trainer takes seconds to import
+
         shots = {label_name(name): as_texts(texts) for name, texts in (examples or {}).items()}
         added = as_labels(labels)
         if strangers := shots.keys() - {label.name for label in added}:
             raise InputError(f"There are examples for {quoted(strangers)}, which is not among the labels being added.")
-        self.predictor.model = label_edits.add_labels(self.model, self.tokenizer, added, shots, task, multi_label)
+        self.predictor.model = add_or_teach(self.predictor, added, shots, task, multi_label)
         return self
 
     def remove_labels(self, labels: Labels, task: str | None = None) -> Self:
         self.predictor.model = label_edits.remove_labels(self.model, labels, task)
+        return self
+
+    def merge_labels(self, labels: Labels, into: Any, task: str | None = None) -> Self:
+        """Make several labels one, which takes the texts that any of them took.
+
+        Args:
+            labels: the labels that become one.
+            into: its name: one of `labels`, another label of the task, or a new name.
+            task: the task that they belong to.
+
+        Returns:
+            This classifier.
+        """
+        from hf_labelemb.training.update import merge_labels
+
+        self.predictor.model = merge_labels(self.predictor, [label.name for label in as_labels(labels)], into, task)
         return self
 
     def rename_label(self, old: Any, new: Any, task: str | None = None) -> Self:

@@ -13,6 +13,7 @@ from safetensors import SafetensorError
 from hf_labelemb.cli import (
     audit,
     calibrate,
+    compare,
     discover,
     evaluate,
     explain,
@@ -37,6 +38,7 @@ app = typer.Typer(
 app.command()(train.train)
 app.command()(evaluate.evaluate)
 app.command()(calibrate.calibrate)
+app.command()(compare.compare)
 app.command()(predict.predict)
 app.command()(explain.explain)
 app.command()(discover.discover)

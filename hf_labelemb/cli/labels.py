@@ -12,7 +12,7 @@ from hf_labelemb.cli.editing import Out, editing
 from hf_labelemb.models.errors import InputError
 from hf_labelemb.models.label_set import Label
 
-app = Typer(help="Add, remove, rename and list a model's labels, with no training.", no_args_is_help=True)
+app = Typer(help="Add, remove, rename, merge and list a model's labels.", no_args_is_help=True)
 
 
 @app.command()
@@ -21,7 +21,7 @@ def add(
     names: Annotated[list[str] | None, Argument(help="The new labels.", show_default=False)] = None,
     description: Annotated[str, Option(help="What the one new label means.")] = "",
     labels: Annotated[Path | None, Option(help="A table of label, description.")] = None,
-    examples: Annotated[str | None, Option(help="Labelled rows that show the new labels.")] = None,
+    examples: Annotated[str | None, Option(help="Labelled rows that show the labels, new or not.")] = None,
     task: Annotated[str | None, Option(help="Which task; a new name makes a new task (zero update).")] = None,
     multi_label: Annotated[bool, Option("--multi-label", help="The new task takes tags.")] = False,
     out: Out = None,
@@ -29,9 +29,12 @@ def add(
     label_column: options.LabelColumns = None,
     tag_separator: options.TagSeparator = None,
 ) -> None:
-    """Add labels from names, descriptions or examples. With no names, add all new ones in the files."""
+    """Add labels from names, descriptions or examples. With no names, add all new ones in the files.
+
+    Name a label that the model has, and it learns that label's examples.
+    """
     from hf_labelemb.data.columns import read_examples, read_labels_file
-    from hf_labelemb.training import label_edits
+    from hf_labelemb.training import label_edits, update
 
     if description and len(names or []) != 1:
         raise InputError("--description goes with exactly one name. For several labels, use --labels FILE.")
@@ -60,9 +63,8 @@ def add(
                 for name, label in found.items()
                 if (task or config.default_task, name) not in config.label_set.keys
             ]
-        predictor.model = label_edits.add_labels(
-            predictor.model, predictor.tokenizer, tuple(added), shots, task, multi_label
-        )
+        named = {label.name: shots[label.name] for label in added}
+        predictor.model = update.add_or_teach(predictor, tuple(added), named, task, multi_label)
 
 
 @app.command()
@@ -81,6 +83,21 @@ def rename(model: options.Model, old: str, new: str, task: options.TaskName = No
 
     with editing(model, out) as predictor:
         predictor.model = label_edits.rename_label(predictor.model, old, new, task)
+
+
+@app.command()
+def merge(
+    model: options.Model,
+    names: Annotated[list[str], Argument(help="The labels that become one.", show_default=False)],
+    into: Annotated[str, Option(help="One of them, another label, or a new name.", show_default=False)],
+    task: options.TaskName = None,
+    out: Out = None,
+) -> None:
+    """Make several labels one."""
+    from hf_labelemb.training.update import merge_labels
+
+    with editing(model, out) as predictor:
+        predictor.model = merge_labels(predictor, names, into, task)
 
 
 @app.command("list")

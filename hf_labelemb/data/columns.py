@@ -55,6 +55,11 @@ def texts_of(table: Table, columns: Columns) -> list[str]:
     return checked_texts(["\n".join(filter(None, row)) for row in zip(*parts, strict=True)], table.where)
 
 
+def has_labels(table: Table, columns: Columns, label_set: LabelSet) -> bool:
+    """Whether the table has a column that is named like those that a model's labels come from."""
+    return any(map(table.find, [*columns.labels, *columns.tag_columns, *label_set.task_names, "label", "labels"]))
+
+
 def read_examples(
     sources: Sequence[str | Path],
     columns: Columns,

@@ -24,7 +24,7 @@ from hf_labelemb.training.vocabulary import spelling_parts
 _SHARE_READ_WHOLE, _MIN_WINDOW = 0.995, 32
 _SHARE_IN_SHORTEST_WINDOW, _MIN_SHORTEST_WINDOW = 0.8, 12
 _MAX_WINDOW = {True: 256, False: 2048}  # by whether the encoder is a transformer
-_CENTRING = 0.9
+_CENTRING = 0.9  # not 1, which would leave nothing of labels whose texts are all alike
 _FAMILIAR_COUNT = 2  # a token seen this often keeps half of what an unseen one loses
 _TEXTS_PER_CENTROID = {True: 16, False: 200}
 

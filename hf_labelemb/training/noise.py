@@ -15,6 +15,7 @@ from hf_labelemb.training.settings import Settings
 
 _CODE_CHARACTERS = string.ascii_letters + 3 * string.digits + string.punctuation.replace(">", "") + 8 * " "
 _MOST_STRAY_TOKENS = 24  # after a text; half as many go before it
+_MANY_WORDS = 10_000  # among fewer, a random word would too often be one that tells a label
 _POOLED_TOKENS = 20_000
 _CHARACTERS_PER_TYPO, _MOST_TYPOS = 30, 6
 
@@ -43,14 +44,15 @@ class Noise:
         self.texts, self.tokenize = texts, tokenize
         self.typo_share, self.stray_share = settings.typo_share, settings.stray_share
         chance, vocabulary = random.Random(0), tokenize.tokenizer.get_vocab()
-        # A vocabulary lists common words first, and Zipf's law says how common they are.
-        words = sorted(number for token, number in vocabulary.items() if len(token) > 1 and token[-1].isalpha())
-        words = chance.choices(
-            words or [0], cum_weights=np.cumsum(1 / (100 + np.arange(len(words) or 1))).tolist(), k=_POOLED_TOKENS
-        )
         codes = tokenize(["".join(chance.choices(_CODE_CHARACTERS, k=50)) for _ in range(_POOLED_TOKENS // 50)]).ids
-        codes = codes[codes != (tokenize.tokenizer.unk_token_id or -1)]
-        self.pools = np.stack([words, np.resize(codes.numpy() if len(codes) else words, _POOLED_TOKENS)])
+        pools = [np.resize(codes.numpy(), _POOLED_TOKENS)]
+        words = sorted(number for token, number in vocabulary.items() if len(token) > 1 and token[-1].isalpha())
+        if len(words) >= _MANY_WORDS:
+            # A vocabulary lists common words first, and Zipf's law says how common they are.
+            pools.append(
+                np.array(chance.choices(words, (1 / (100 + np.arange(len(words)))).tolist(), k=_POOLED_TOKENS))
+            )
+        self.pools = np.stack(pools)
 
     def with_more(self, texts: list[str]) -> "Noise":
         """The same mess, for a data set that has these texts after its own."""

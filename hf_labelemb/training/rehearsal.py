@@ -22,7 +22,7 @@ _FEWEST_TEXTS = {True: 400, False: 3000}
 _TEXTS_PER_ROW = 20
 _KEYWORDS = 30  # for each label
 _RIVAL_SHARE, _RIVALS = 0.7, 3
-_SHORTEST_FRAGMENT = 5
+_SHORT_FRAGMENT = 5
 _SAMPLED_ROWS = 2000
 
 
@@ -93,11 +93,18 @@ def rehearsal_for(
         at, frame = chance.randrange(len(rows)), chance.choice(rows)
         label = chance.choice(rivals[at]) if chance.random() < _RIVAL_SHARE else chance.randrange(len(names))
         label = chance.choice(stressed) if stressed and chance.random() < 0.5 else label
-        start, size = chance.randrange(len(rows[at])), chance.randint(1, max(_SHORTEST_FRAGMENT, len(rows[at]) // 3))
+        # Never most of a row, or its old answer would be rehearsed.
+        longest = min(max(_SHORT_FRAGMENT, len(rows[at]) // 3), len(rows[at]) // 2)
+        start, size = chance.randrange(len(rows[at])), chance.randint(min(1, longest), longest)
         own = [keywords[label][int(len(keywords[label]) * chance.random() ** 2)] for _ in range(chance.randint(1, 4))]
         parts = [rows[at][start : start + size], own if chance.random() < 0.5 else own[:1] + names[label]]
         chance.shuffle(parts)
-        return frame[: chance.randint(0, 3)] + parts[0] + parts[1] + frame[len(frame) - chance.randint(0, 1) :]
+        return (
+            frame[: chance.randint(0, min(3, len(frame) // 3))]
+            + parts[0]
+            + parts[1]
+            + frame[len(frame) - chance.randint(0, 1) :]
+        )
 
     tokens = Packed.from_rows([splice() for _ in range(count)] + ([] if is_updated else rows))
     return Rehearsal(tokens, score_all(model, tokens.to(model.device), task_id, bf16=True).logits.cpu())

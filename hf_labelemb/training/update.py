@@ -37,6 +37,7 @@ from hf_labelemb.training.update_trainer import UpdateSteps, UpdateTrainer, dive
 logger = logging.getLogger(__name__)
 
 _NEW_LABEL_HANDICAP = 2.0  # in logits, on rehearsed texts
+_MOST_TAKEN_SHARE = 0.1  # of the rehearsed texts, for one new label
 _PLACING_ROWS = 100
 _BEFORE = ", before an update"
 
@@ -82,7 +83,9 @@ def _with_new_labels(
         model.label_counts.copy_(counts)
     logits = score_all(model, tokens, task_id, bf16=True).logits[:, old_count:].cpu()
     # A spliced text may hold a new label's own words, so it cannot simply count against that label.
-    return replace(rehearsal, logits=torch.cat([rehearsal.logits, logits - _NEW_LABEL_HANDICAP], dim=1))
+    leads = logits if task.multi_label else logits - rehearsal.logits.amax(1, keepdim=True)
+    handicaps = _NEW_LABEL_HANDICAP + leads.quantile(1 - _MOST_TAKEN_SHARE, dim=0).relu()
+    return replace(rehearsal, logits=torch.cat([rehearsal.logits, logits - handicaps], dim=1))
 
 
 @quiet_transformers()

@@ -30,6 +30,7 @@ _MARGIN = 1.2  # in logits
 _NEW_LABEL_MARGIN = 9.0  # for a label with one row; the more rows, the less each must reach out
 _RETRAINING_MARGIN = 6.0  # when nearly all rows of all labels are new
 _BIGRAM_PREFERENCE = 4.0  # few other texts share a pair of tokens, so a change there breaks least
+_INSISTENCE, _INSISTED_ROWS = 20.0, 64
 _FEWEST_STEPS = 30
 _ROWS_PER_FURTHER_STEP = 1.5
 _MOST_FURTHER_STEPS = 50
@@ -184,10 +185,14 @@ class UpdateTrainer(ZooTrainer):
             counts = self.model.label_counts[config.label_set.rows(task_id)].clamp(min=5)
             wanted = _MARGIN + _NEW_LABEL_MARGIN * novelty * counts**-0.4 + _RETRAINING_MARGIN * novelty.mean() ** 2
             wanted = wanted if task.multi_label else wanted[targets]
-            short = (wanted - _margins(self.model, task_id, logits[:count], targets)).relu()
+            margins = _margins(self.model, task_id, logits[:count], targets)
+            short, progress = (wanted - margins).relu(), self.state.global_step / self.state.max_steps
+            # A row that is still wrong outweighs the rehearsal more and more. Among many, it may be mislabelled.
+            insistence = _INSISTENCE * progress * min(1, _INSISTED_ROWS / len(self.train_dataset.rows[task_id])) ** 2
             # Huber's loss, so that one mislabelled row cannot set the size of a step.
-            losses = F.huber_loss(short, torch.zeros_like(short), reduction="none").view(count, -1).sum(1)
-            loss = losses @ inputs["weights"] / _BATCH_ROWS
+            losses = F.huber_loss(short, torch.zeros_like(short), reduction="none")
+            losses = losses + insistence * (_MARGIN / 2 - margins).relu()
+            loss = losses.view(count, -1).sum(1) @ inputs["weights"] / _BATCH_ROWS
         if "rehearsed" in inputs:
             # Rehearsal stands for the old rows, and so gives way quickly as new ones outnumber them.
             weight = _REHEARSAL_WEIGHT * (1 - novelty[novelty < 1].mean()) ** 8

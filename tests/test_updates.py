@@ -1,0 +1,159 @@
+"""Corrections, new labels and merges keep what a model knew; `compare` shows what they changed."""
+
+import json
+import logging
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.stats import binom
+
+from hf_labelemb import InputError, TextClassifier
+from hf_labelemb.evaluation.comparison import Comparison
+from tests import toy
+
+TEXTS, LABELS = toy.tickets(150, 5)
+ALL_TOPICS = toy.TOPICS | {"abuse": toy.UNSEEN_TOPIC}
+CORRECTIONS = ["urgent hello today", "again about a urgent", "stolen again please"], ["tech", "billing", "shipping"]
+
+
+def test_corrections_are_learned_and_the_rest_is_kept(trained, architecture, caplog):
+    caplog.set_level(logging.INFO, "hf_labelemb")
+    classifier = TextClassifier.from_pretrained(trained(architecture))
+    texts, names = CORRECTIONS[0], list(toy.TOPICS)
+    before, labels = classifier.score(TEXTS, LABELS), [names[names.index(one) - 1] for one in classifier.predict(texts)]
+    assert classifier.update(texts, labels).predict(texts).tolist() == labels
+    assert classifier.score(TEXTS, LABELS) >= before - 0.02
+    assert "now gets 3 of the 3 given rows right" in caplog.text
+    assert "held-out rows, before an update." in caplog.text
+
+
+def test_one_correction_after_another_wears_nothing_down(trained):
+    classifier = TextClassifier.from_pretrained(trained())
+    before = classifier.score(TEXTS, LABELS)
+    pairs = [
+        (f"{one} {other}", label)
+        for one, label in zip(toy.UNSEEN_TOPIC, list(toy.TOPICS) * 2, strict=False)
+        for other in toy.FILLER[:2]
+    ]
+    for text, label in pairs:
+        classifier.update([text], [label])
+    assert classifier.score(*zip(*pairs, strict=True)) >= 0.9
+    assert classifier.score(TEXTS, LABELS) >= before - 0.01
+
+
+def test_rows_that_are_right_already_change_almost_nothing(trained):
+    classifier = TextClassifier.from_pretrained(trained())
+    before = classifier.predict_proba(TEXTS)
+    classifier.update(*(column[:30:3] for column in toy.tickets()))
+    np.testing.assert_allclose(classifier.predict_proba(TEXTS), before, atol=0.02)
+
+
+def test_rows_of_a_new_label_alone_add_it(trained, architecture):
+    classifier = TextClassifier.from_pretrained(trained(architecture))
+    before, new = classifier.score(TEXTS, LABELS), {"abuse": toy.UNSEEN_TOPIC}
+    classifier.update(*toy.tickets(20, 0, new))
+    assert classifier.score(*toy.tickets(40, 1, new)) >= 0.7
+    assert classifier.score(TEXTS, LABELS) >= before - 0.05
+
+
+@pytest.mark.parametrize("name", ["leam", "mthia"])
+def test_a_new_task_leaves_the_old_one_as_it_was(trained, name):
+    classifier, (texts, columns) = TextClassifier.from_pretrained(trained(name)), toy.three_tasks(300)
+    before, decision = classifier.score(TEXTS, LABELS), classifier.model.config.decision(0)
+    classifier.update(texts, {"priority": columns["priority"]})
+    others, gold = toy.three_tasks(100, 1)
+    assert classifier.evaluate(others, {"priority": gold["priority"]})["accuracy"] >= 0.9
+    assert (classifier.predict(TEXTS) == LABELS).mean() >= before - 0.02
+    assert classifier.model.config.decision(0).temperature == decision.temperature
+    assert classifier.model.config.decision(1).source.endswith("held-out rows")
+
+
+def test_a_tagger_learns_that_a_text_has_other_tags_or_none(trained):
+    classifier, rows = TextClassifier.from_pretrained(trained(tags=True)), toy.tagged(100, 3)
+    before = classifier.score(*rows)
+    assert classifier.update(["urgent today"], [["billing"]]).predict("urgent today") == [["billing"]]
+    assert classifier.update(["urgent today"], [[]]).predict("urgent today") == [[]]
+    assert classifier.score(*rows) >= before - 0.03
+
+
+def test_validation_rows_refit_the_decisions(trained):
+    classifier = TextClassifier.from_pretrained(trained()).update(*CORRECTIONS, validation=(TEXTS, LABELS))
+    assert classifier.model.config.decision(0).source == "150 validation rows"
+    assert classifier.model.config.provenance["scores"]["accuracy"] == classifier.score(TEXTS, LABELS)
+
+
+def test_more_examples_for_a_label_that_exists(trained, run, tmp_path):
+    texts, labels = toy.tickets(10, 0, {"billing": toy.UNSEEN_TOPIC})
+    rows = toy.write_csv(tmp_path / "more.csv", text=texts, label=labels)
+    assert run("labels", "add", trained(), "billing", "--examples", rows, "--out", tmp_path / "m")[0] == 0
+    from_python = TextClassifier.from_pretrained(trained()).add_labels(["billing"], {"billing": texts})
+    for classifier in (TextClassifier.from_pretrained(tmp_path / "m"), from_python):
+        assert (classifier.score(texts, labels), len(classifier.classes_)) == (1, 3)
+        assert classifier.score(TEXTS, LABELS) >= 0.95
+
+
+@pytest.mark.parametrize(
+    ("name", "into"), [("leam", "billing"), ("leam", "orders"), ("mtle", "orders"), ("exam", "orders")]
+)
+def test_a_merged_label_takes_the_texts_of_both(trained, run, tmp_path, name, into):
+    assert run("labels", "merge", trained(name), "billing", "shipping", "--into", into, "--out", tmp_path / "m")[0] == 0
+    classifier = TextClassifier.from_pretrained(tmp_path / "m")
+    assert sorted(classifier.classes_) == [into, "tech"]
+    assert classifier.score(TEXTS, [label if label == "tech" else into for label in LABELS]) >= 0.95
+    assert sorted(classifier.model.label_counts.tolist()) == [50, 100]
+
+
+def test_merged_tags_and_refused_merges(trained):
+    classifier, (texts, tags) = TextClassifier.from_pretrained(trained(tags=True)), toy.tagged(100, 3)
+    for labels, message in ((["tech"], "at least two"), (["tech", "teck"], "no label 'teck'")):
+        with pytest.raises(InputError, match=message):
+            classifier.merge_labels(labels, "tech")
+    classifier.merge_labels(["shipping"], into="billing")
+    assert classifier.score(texts, [[tag.replace("shipping", "billing") for tag in row] for row in tags]) >= 0.85
+
+
+def test_a_comparison_counts_by_row_and_by_label():
+    found = Comparison([*"aaaaaaab", "b", None], [*"bbbbbbbb", "a", "a"], [*"aaaaaaaa", "c", "b"])
+    assert [(one.row, one.outcome) for one in found.changes()[:1] + found.changes()[-2:]] == [
+        (7, "broken"),
+        (8, "still wrong"),
+        (9, "changed"),
+    ]
+    summary = found.summary()
+    assert summary.pop("labels") == {"b": {"fixed": 0, "broken": 1}, "a": {"fixed": 7, "broken": 0}}
+    expected = {"rows": 10, "changed": 10, "old_accuracy": 1 / 9, "new_accuracy": 7 / 9, "fixed": 7, "broken": 1}
+    assert summary == pytest.approx(expected | {"p_value": 2 * binom.cdf(1, 8, 0.5)})
+    tags = Comparison([["a", "b"], []], [["b", "c"], []], [["b", "a"], ["a"]]).summary()
+    assert tags["labels"] == {"a": {"fixed": 1, "broken": 1}, "c": {"fixed": 1, "broken": 0}}
+
+
+def test_compare_with_and_without_labels(trained, run, tmp_path):
+    texts, labels = toy.tickets(40, 1, ALL_TOPICS)
+    TextClassifier.from_pretrained(trained()).update(texts[3::4], labels[3::4]).save_pretrained(tmp_path / "new")
+    command = ["compare", trained(), tmp_path / "new"]
+    labelled = toy.write_csv(tmp_path / "a.csv", text=[f"=1 {text}" for text in texts], label=labels)
+    assert "10 fixed and 0 broken. NEW is better by more than chance" in run(*command, labelled)[1]
+    assert run(*command, labelled, "--out", tmp_path / "changes.csv")[0] == 0
+    assert pd.read_csv(tmp_path / "changes.csv")["text"].str.startswith("'=1").tolist() == [True] * 10
+    found = json.loads(run(*command, toy.write_csv(tmp_path / "b.csv", id=range(40), text=texts), "--json")[1])
+    assert found["tasks"] == {"label": {"rows": 40, "changed": 10}}
+    assert [(one["text"], one["new"]) for one in found["changes"]] == [(text, "abuse") for text in texts[3::4]]
+
+
+@pytest.mark.slow
+def test_a_few_rows_of_new_labels_leave_the_example_model_whole():
+    tickets = pd.read_csv(Path(__file__).parents[1] / "examples" / "tickets.csv")
+    classifier = TextClassifier("fast", settings={"cross_validate": False}).fit(tickets["text"], tickets["label"])
+    texts = [
+        "Do you have vacancies?",
+        "I would like a job with you",
+        "Our newspaper wants an interview",
+        "Press kit, please",
+    ]
+    assert (
+        classifier.update(texts, ["jobs", "jobs", "press", "press"]).score(texts, ["jobs", "jobs", "press", "press"])
+        == 1
+    )
+    assert classifier.score(tickets["text"], tickets["label"]) >= 0.98
