@@ -1,6 +1,7 @@
 """Packing, the fast tokenizer, the sampler and the optimizer."""
 
 import json
+import random
 from collections import Counter
 
 import numpy as np
@@ -71,6 +72,10 @@ def test_the_fast_tokenizer_gives_the_ids_of_transformers(name, adapted):
         assert unpack(quick(texts + TRICKY)) == tokenizer(texts + TRICKY, add_special_tokens=False)["input_ids"]
 
     agree()
+    pieces = [*map(chr, range(128)), *" " * 30, *["Card", "un", "ly", "xq", "##", "a" * 49, "Zz" * 25] * 9]
+    chance = random.Random(0)
+    plain = ["".join(chance.choices(pieces, k=chance.randint(0, 12))) for _ in range(2000)]
+    assert unpack(quick(plain)) == tokenizer(plain, add_special_tokens=False)["input_ids"]
     for text in ["a <s> b", "a<unk> b", " </s> [SEP]", "\u00a0\u0301", "\uff21\u0301 \u00a0\u200d", *TRICKY]:
         assert unpack(quick([text])) == tokenizer([text], add_special_tokens=False)["input_ids"]
     assert "’" not in quick.to_ids.known.disputed  # or every text typed on a phone would take the slow way

@@ -71,6 +71,8 @@ def test_a_loaded_model_answers_as_the_classifier_does(make, tmp_path):
     assert (model.tasks_, model.classes_.tolist()) == (classifier.tasks_, classifier.classes_.tolist())
     for task in model.tasks_:
         assert model.classify(TEXTS, task) == classifier.classify(TEXTS, task)
+        assert [model.classify(text, task)[0] for text in TEXTS] == model.classify(TEXTS, task)
+        assert [model.predict(text, task)[0] for text in TEXTS] == list(model.predict(TEXTS, task))
         assert (len(model.predict([], task)), model.predict_proba([], task).shape[0]) == (0, 0)
     with pytest.raises(InputError, match="no task 'mood'"):
         model.predict("hello", "mood")

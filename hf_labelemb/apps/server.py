@@ -57,7 +57,8 @@ class _Service:
         self.batchers = {task: Batcher(model, task) for task in model.tasks_}
         for task in model.tasks_:  # so that no request waits for compiling or tracing
             model.reader(task).warm_up()
-            model.classify("warm up", task)
+            for text in ("warm up", "warm é"):
+                model.classify(text, task)
             model.answers("warm up", task)
 
     async def _body(self, request: Request) -> bytearray:
@@ -108,7 +109,7 @@ class _Service:
             raise InputError(f"The scores of task {task.name!r} come from a {applied}. Leave out function_to_apply.")
         is_plain = len(texts) == 1 and given.top_k == 0 and not task.multi_label
         if is_plain and isinstance(reader, CompiledReader) and len(body) <= _INLINE_BYTES:  # one compiled call
-            (one,) = reader.records(*self.model.tokenize(texts))
+            (one,) = self.model.classify(texts, given.task)
             self.metrics.count_answer(task.name, one.label, one.abstained)
             return [[hub_entry(one.label, one.score, one.abstained)]]
         return (await self._answers(reader, texts, len(body))).replies(given.top_k)

@@ -6,6 +6,7 @@ For a single text, going back to Python between the steps would take longer than
 import numpy as np
 
 from hf_labelemb.runtime.compiled_decisions import argmax, decide_labels
+from hf_labelemb.runtime.compiled_pieces import split_into_pieces
 from hf_labelemb.runtime.compiled_scorer import score_windows
 from hf_labelemb.runtime.compiled_windows import cut, join
 from hf_labelemb.runtime.compiling import Box, compiled, signed
@@ -29,3 +30,13 @@ def one_answer(rules: Box, folded: Box, ids: np.ndarray, text_lengths: np.ndarra
     logits, best = join(rules, counts, window_logits)
     _, _, nodes, scores, abstained = decide_labels(rules, logits, embeddings, best, counts, unreadable)
     return nodes[0], scores[0], abstained[0], foreign_count
+
+
+@compiled
+def plain_answer(rules: Box, folded: Box, pieces: Box, text: bytes, decides: bool) -> tuple[int, float, bool, int]:
+    """`one_answer` for a text that `split_into_pieces` can read; unless it `decides`, only the likeliest label."""
+    ids, lengths = split_into_pieces(pieces, text, signed(1))
+    if decides:
+        return one_answer(rules, folded, ids, lengths)
+    labels, foreign_count = likeliest_labels(rules, folded, ids, lengths)
+    return labels[0], np.float32(0), False, foreign_count  # type: ignore[return-value]

@@ -7,7 +7,7 @@ import numpy as np
 
 from hf_labelemb.models.equations import SOFTMAX_LIMIT, attention_score, bigram_bucket
 from hf_labelemb.models.errors import InputError
-from hf_labelemb.runtime.compiling import Box, compiled, inner, signed
+from hf_labelemb.runtime.compiling import Box, compiled, inner, prefetch_row, signed
 
 _TINY = 1e-12  # as in torch's `normalize`
 _LABEL_BLOCK = 128  # this many label vectors stay in the processor's cache while the windows pass
@@ -112,6 +112,8 @@ def score_windows(folded: Box, ids: np.ndarray, lengths: np.ndarray) -> tuple[np
                 raise IndexError("The tokenizer has tokens that the model has no vectors for.")
             buckets[place] = bigram_bucket(previous, signed(ids[start + place]), len(bigrams))
             previous = signed(ids[start + place])
+            prefetch_row(bigrams, signed(buckets[place]))
+            prefetch_row(words, previous)
         _attend(tables, ids, start, length, weights)
         _add_bag(bigrams, buckets, weights, length, embeddings[window, words.shape[1] :])
         _add_bag(words, ids[start:], weights, length, embeddings[window])

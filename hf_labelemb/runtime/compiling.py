@@ -10,12 +10,15 @@ from zlib import crc32
 
 import numba
 import numpy as np
+from llvmlite import ir
 from numba.experimental import structref
-from numba.extending import overload, register_jitable
+from numba.extending import intrinsic, overload, register_jitable
 
 from hf_labelemb.models import equations
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+_CACHE_LINE = 64
 # In compiled code `int` leaves an unsigned number unsigned, and each constant argument would be compiled for anew.
 signed: Any = np.int64
 
@@ -47,13 +50,31 @@ def inner(function: Function) -> Function:
     return register_jitable(**_OPTIONS)(function)
 
 
-def for_tokens(function: Any, *boxes: "Box") -> Callable[[np.ndarray, np.ndarray], Any]:
-    """A compiled function of `boxes` and a batch of tokens, without the check of types that doubles a short call.
+@intrinsic
+def _prefetch(_context: Any, _address: Any) -> tuple:
+    def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
+        pointer, number = ir.IntType(8).as_pointer(), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [pointer, number, number, number])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
+        builder.call(function, [builder.inttoptr(arguments[0], pointer), number(0), number(3), number(1)])
 
-    The ids must be a contiguous array of uint32, and the lengths one of uint64.
+    return numba.void(numba.intp), generate
+
+
+@inner
+def prefetch_row(table: np.ndarray, row: int) -> None:
+    """Ask the processor to start loading a row, and go on without waiting for it."""
+    start = signed(table.ctypes.data) + row * table.strides[0]
+    for offset in range(0, table.strides[0], _CACHE_LINE):
+        _prefetch(start + offset)  # type: ignore[call-arg]  # numba gives the first argument
+
+
+def bound(function: Any, boxes: list["Box"], *examples: Any) -> Callable[..., Any]:
+    """A compiled function with its first arguments given, and without the check of types that doubles a short call.
+
+    Its other arguments must then have exactly the types of `examples`.
     """
-    types = (*map(numba.typeof, boxes), numba.uint32[::1], numba.uint64[::1])
-    return partial(function.compile(types), *boxes)
+    return partial(function.compile(tuple(map(numba.typeof, (*boxes, *examples)))), *boxes)
 
 
 @structref.register

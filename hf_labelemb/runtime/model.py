@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from hf_labelemb.data.texts import as_texts
-from hf_labelemb.models.answers import Answer, Answers
+from hf_labelemb.models.answers import Answer, Answers, record
 from hf_labelemb.models.errors import InputError
 from hf_labelemb.models.explanation import Explanation, explanation_of
 from hf_labelemb.runtime.readers import Reader, report_unreadable
@@ -33,6 +33,7 @@ class Model:
     def __init__(self, spec: Spec, tokenize: QuickTokenizer, new_reader: Callable[[Spec, int], Reader]) -> None:
         self.spec, self.tokenize, self._new_reader = spec, tokenize, new_reader
         self._readers: dict[str | None, Reader] = {}
+        self._shortcuts: dict[str | None, Callable | None] = {}
 
     def __reduce__(self) -> tuple[type, tuple]:
         return type(self), (self.spec, self.tokenize, self._new_reader)
@@ -49,6 +50,20 @@ class Model:
                 else self._new_reader(self.spec, self.spec.task_id(task))
             )
         return self._readers[task]
+
+    def _in_one_call(self, texts: list[str], task: str | None, decides: bool) -> tuple[int, float, bool, int] | None:
+        """What `plain_answer` gives, if this is one text that it can take."""
+        if len(texts) != 1:
+            return None
+        if task not in self._shortcuts:
+            self._shortcuts[task] = self.reader(task).shortcut(self.tokenize.pieces)
+        shortcut = self._shortcuts[task]
+        if not (shortcut and self.tokenize.is_plain(texts[0])):
+            return None
+        found = shortcut(texts[0].encode(), decides)
+        if found[3]:
+            report_unreadable(1, 1)
+        return found
 
     def _in_chunks(self, read: Callable[..., Result], reader: Reader, texts: list[str]) -> list[Result]:
         size = reader.chunk_size
@@ -82,6 +97,8 @@ class Model:
     def predict(self, texts: Any, task: str | None = None) -> Any:
         """The best label of each text, as an array; for tags, a list of lists."""
         reader, texts = self._readers.get(task) or self.reader(task), as_texts(texts)
+        if found := self._in_one_call(texts, task, not reader.answers_with_likeliest):
+            return reader.node_values[found[0], None].copy()
         if reader.task.multi_label:
             parts = self._in_chunks(lambda *given: reader.answers(*given).predictions(), reader, texts)
             return list(chain.from_iterable(parts))
@@ -96,6 +113,8 @@ class Model:
     def classify(self, texts: Any, task: str | None = None) -> list[Answer]:
         """For each text its `label`, `labels`, `score`, and whether the model `abstained`."""
         reader, texts = self._readers.get(task) or self.reader(task), as_texts(texts)
+        if found := self._in_one_call(texts, task, decides=True):
+            return [record(reader.task, found[0], found[1], found[2])]
         if len(texts) == 1:
             return reader.records(*self.tokenize(texts))
         return list(chain.from_iterable(self._in_chunks(reader.records, reader, texts)))

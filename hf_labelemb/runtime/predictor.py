@@ -42,11 +42,16 @@ class _Snapshot:
     def __init__(self, model: LabelEmbeddingModel, tokenize: PackingTokenizer) -> None:
         self.model, self.revision = model.eval(), model.revision
         self.runtime = Model(Spec.of(model.config), tokenize.to_ids, TorchReaders(model))
-        self.config, self.fields, self.decisions = model.config, dict(vars(model.config)), dict(model.config.decisions)
-        self.live_fields, self.live_decisions = vars(model.config), model.config.decisions
+        self.config, self.fields, self.decisions = (
+            model.config,
+            [*vars(model.config).values()],
+            dict(model.config.decisions),
+        )
+        self.live_fields, self.live_decisions = vars(model.config).values(), model.config.decisions
         # Tensors made in inference mode count no versions, and cannot be trained either.
-        self.tensors = [tensor for tensor in (*model.parameters(), *model.buffers()) if not tensor.is_inference()]
-        self.versions = list(map(_version_of, self.tensors))
+        tensors = [*model.parameters(), *(() if model.is_foldable else model.buffers())]
+        self.tensors = [tensor for tensor in tensors if not tensor.is_inference()]
+        self.versions = [*map(_version_of, self.tensors)]
         # Writes through `.data` count no versions either, so a few values of the label vectors are watched too.
         is_plain = model.device.type == "cpu" and model.dtype == torch.float32
         self.watched = model.label_vectors.detach().numpy()[:_WATCHED_LABELS, 0] if is_plain else np.empty(0)
@@ -57,10 +62,10 @@ class _Snapshot:
             model is self.model
             and model.revision == self.revision
             and not model.training
-            and list(map(_version_of, self.tensors)) == self.versions
+            and [*map(_version_of, self.tensors)] == self.versions
             and self.watched.tobytes() == self.values
             and model.config is self.config
-            and self.live_fields == self.fields
+            and [*self.live_fields] == self.fields
             and self.live_decisions == self.decisions
         )
 

@@ -7,11 +7,11 @@ from functools import cached_property, partial
 import numpy as np
 
 from hf_labelemb.models.answers import Answer, Answers, record
-from hf_labelemb.runtime.compiled_answers import likeliest_labels, one_answer
+from hf_labelemb.runtime.compiled_answers import likeliest_labels, one_answer, plain_answer
 from hf_labelemb.runtime.compiled_decisions import decide_labels, decide_tags
 from hf_labelemb.runtime.compiled_scorer import Tables, score_windows
 from hf_labelemb.runtime.compiled_windows import Windows, cut, join
-from hf_labelemb.runtime.compiling import boxed, for_tokens
+from hf_labelemb.runtime.compiling import Box, bound, boxed
 from hf_labelemb.runtime.spec import Spec
 from hf_labelemb.runtime.threads import thread_count
 
@@ -21,6 +21,7 @@ logger = logging.getLogger(__name__)
 Scorer = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 Report = Callable[[int, int], None]  # takes the number of texts that cannot be read, and the number of all
 
+_NO_TOKENS = np.empty(0, np.uint32), np.empty(0, np.uint64)
 _CHUNK_TEXTS = 16_384
 _CHUNK_CELLS = 2**23  # texts x labels
 _COMPILED_CHUNK_TEXTS = 1024  # few enough that what one step writes is still in the processor's cache for the next
@@ -74,6 +75,10 @@ class Reader:
     def warm_up(self) -> None:
         """Do now any slow preparation for a stream of small calls."""
 
+    def shortcut(self, pieces: Box | None) -> Callable | None:
+        """`plain_answer` as a function of its last two arguments, if this task and tokenizer allow it."""
+        return None
+
     def logits(self, ids: np.ndarray, lengths: np.ndarray) -> np.ndarray:
         """Calibrated, [B, K]."""
         return self._read(self._cut(ids, lengths), self.scorer)[0]
@@ -122,13 +127,18 @@ class CompiledReader(Reader):
         super().__init__(spec, task_id, anchors, partial(score_windows, self.boxed_tables))
         self.chunk_size, self.threads = min(self.chunk_size, _COMPILED_CHUNK_TEXTS), thread_count()
 
+    def shortcut(self, pieces: Box | None) -> Callable | None:
+        if pieces is None or self.task.multi_label:
+            return None
+        return bound(plain_answer, [self.boxed_rules, self.boxed_tables, pieces], b"", True)
+
     @cached_property
     def _likeliest_labels(self) -> Callable:
-        return for_tokens(likeliest_labels, self.boxed_rules, self.boxed_tables)
+        return bound(likeliest_labels, [self.boxed_rules, self.boxed_tables], *_NO_TOKENS)
 
     @cached_property
     def _one_answer(self) -> Callable:
-        return for_tokens(one_answer, self.boxed_rules, self.boxed_tables)
+        return bound(one_answer, [self.boxed_rules, self.boxed_tables], *_NO_TOKENS)
 
     def nodes(self, ids: np.ndarray, lengths: np.ndarray, report: Report = report_unreadable) -> np.ndarray:
         if not self.answers_with_likeliest:

@@ -5,7 +5,7 @@ import logging
 import re
 import tempfile
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import chain, compress, count, filterfalse
@@ -17,6 +17,8 @@ import numpy as np
 import tokie
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 
+from hf_labelemb.runtime.compiled_pieces import MAX_PIECES, SEPARATOR, pieces_of, split_into_pieces
+from hf_labelemb.runtime.compiling import Box, bound
 from hf_labelemb.runtime.normalizing import QUOTE_MARKERS, may_quote_mail, split_normalizer
 
 logger = logging.getLogger(__name__)
@@ -47,11 +49,21 @@ def _joins_the_character_before(character: str) -> bool:
     return category[0] == "M" or category in ("Cf", "Sk") or character in "\u0e33\u0eb3\uff9e\uff9f"
 
 
+def _foreign_rows(texts: list[str]) -> list[int]:
+    return list(compress(count(), map(not_, map(str.isascii, texts))))
+
+
 def take(tokens: Tokens, rows: np.ndarray) -> Tokens:
     """The texts at `rows`."""
     ids, lengths = tokens[0], tokens[1].astype(np.int64)
     shifts = np.repeat(lengths.cumsum()[rows] - lengths[rows].cumsum(), lengths[rows])
     return ids[shifts + np.arange(len(shifts))], tokens[1][rows]
+
+
+def _replaced(tokens: Tokens, rows: Sequence[int], others: Tokens) -> Tokens:
+    order = np.arange(len(tokens[1]))
+    order[rows] = len(order) + np.arange(len(rows))
+    return take((np.concatenate([tokens[0], others[0]]), np.concatenate([tokens[1], others[1]])), order)
 
 
 def _each(tokens: Tokens) -> list[list[int]]:
@@ -83,11 +95,13 @@ class QuickTokenizer:
     They differ on some rare characters, such as the newest emoji. So each character is tried on both when it first
     appears, and a text that holds a disputed one goes to `backend`, as do quoted emails and special tokens.
     tokie runs only the encoder's own normalizer; what our steps do to each character is learned and done here.
+    Under WordPiece, ASCII texts take a quicker way still, which is tried alike.
     """
 
     def __init__(self, backend: Tokenizer) -> None:
         self._backend, self.known = backend, _Characters()
         self.quick: Any = None
+        self.pieces: Box | None = None
         if not _tokie_is_tested_on(backend):
             return
         self.steps = normalizers.Sequence(split_normalizer(backend)[0])
@@ -101,6 +115,9 @@ class QuickTokenizer:
         except OSError as error:
             logger.warning(f"Tokenizing will be slower, as no temporary file can be written ({error}). Set TMPDIR.")
             return
+        if isinstance(backend.model, models.WordPiece) and backend.get_vocab_size() <= MAX_PIECES:
+            self.pieces = pieces_of(backend)
+            self._split = bound(split_into_pieces, [self.pieces], b"", 0)
         known = self._learn(set(map(chr, range(128))))
         # > counts only at the start of a line, which `may_quote_mail` finds.
         self.known = replace(known, disputed=known.disputed - {">"})
@@ -109,7 +126,6 @@ class QuickTokenizer:
         self.disputes_blanks = bool(self._disputed({" ": " "}, known))
         # An ASCII text that holds none of these needs no closer look.
         self.signs = sorted({*self.known.disputed, *(token[0] for token in self.special), *"\n>" * self.marks_quotes})
-        self.printable_signs = [sign for sign in self.signs if sign.isprintable()]
 
     def __reduce__(self) -> tuple[type, tuple[Tokenizer]]:
         return type(self), (self.backend,)  # tokie's tokenizer cannot be pickled
@@ -121,23 +137,26 @@ class QuickTokenizer:
             self._backend.no_padding()
         return self._backend
 
+    def is_plain(self, text: str) -> bool:
+        """Whether the text needs no closer look."""
+        if not text.isascii() or text.isspace():
+            return False
+        for sign in self.signs:  # noqa: SIM110  # a generator would double the time
+            if sign in text:
+                return False
+        return True
+
     def __call__(self, texts: list[str]) -> Tokens:
         if self.quick is None:
             return self._exactly(texts)
-        if len(texts) == 1 and (text := texts[0]).isascii() and text.isprintable() and not text.isspace():
-            for sign in self.printable_signs:
-                if sign in text:
-                    break
-            else:
-                return self.quick.encode_batch_flat([text.lower()] if self.lowers else texts, False)
-        foreign_rows = list(compress(count(), map(not_, map(str.isascii, texts))))
+        if len(texts) == 1 and self.is_plain(texts[0]):
+            return self._split(texts[0].encode(), 1) if self.pieces else self._with_tokie(texts)
+        foreign_rows = _foreign_rows(texts)
         known = self._learn(set("".join([texts[row] for row in foreign_rows])))
         tokens = self._quickly(texts, foreign_rows, known)
         if not (rows := self._disputed_rows(texts, foreign_rows, known)):
             return tokens
-        redone, order = self._exactly([texts[row] for row in rows]), np.arange(len(texts))
-        order[rows] = len(texts) + np.arange(len(rows))
-        return take((np.concatenate([tokens[0], redone[0]]), np.concatenate([tokens[1], redone[1]])), order)
+        return _replaced(tokens, rows, self._exactly([texts[row] for row in rows]))
 
     def with_offsets(self, text: str) -> tuple[np.ndarray, np.ndarray]:
         """The ids of one text, and where in it each token starts and ends, [T, 2]."""
@@ -171,7 +190,7 @@ class QuickTokenizer:
     def _disputed(self, probes: dict[str, str], known: _Characters) -> set[str]:
         """The values of those probes on which the two tokenizers differ."""
         texts = list(probes)
-        pairs = zip(_each(self._quickly(texts, range(len(texts)), known)), _each(self._exactly(texts)), strict=True)
+        pairs = zip(_each(self._quickly(texts, _foreign_rows(texts), known)), _each(self._exactly(texts)), strict=True)
         return {value for value, (quick, exact) in zip(probes.values(), pairs, strict=True) if quick != exact}
 
     def _learn(self, characters: set[str]) -> _Characters:
@@ -203,9 +222,15 @@ class QuickTokenizer:
         rows = [encoding.ids for encoding in self.backend.encode_batch_fast(texts, add_special_tokens=False)]
         return np.fromiter(chain.from_iterable(rows), np.uint32), np.fromiter(map(len, rows), np.uint64)
 
-    def _quickly(self, texts: list[str], foreign_rows: Iterable[int], known: _Characters) -> Tokens:
-        if known.rewrites:
-            texts, rewrite = list(texts), partial(known.rewritten.sub, lambda found: known.rewrites[found[0]])
-            for row in foreign_rows:
-                texts[row] = rewrite(texts[row])
+    def _with_tokie(self, texts: list[str]) -> Tokens:
         return self.quick.encode_batch_flat(list(map(str.lower, texts)) if self.lowers else texts, False)
+
+    def _quickly(self, texts: list[str], foreign_rows: list[int], known: _Characters) -> Tokens:
+        rewrite = partial(known.rewritten.sub, lambda found: known.rewrites[found[0]])
+        foreign, rest = [rewrite(texts[row]) for row in foreign_rows], list(texts)
+        for row, text in zip(foreign_rows, foreign, strict=True):
+            rest[row] = "" if self.pieces else text
+        if not self.pieces:
+            return self._with_tokie(rest)
+        tokens = self._split(chr(SEPARATOR).join(rest).encode("latin-1"), len(rest))
+        return _replaced(tokens, foreign_rows, self._with_tokie(foreign)) if foreign else tokens
