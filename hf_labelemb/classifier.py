@@ -332,12 +332,13 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
             multi_label: whether the labels are tags, of which a text may have any number.
             encoder: a transformers model.
             unlabelled: texts like those that it will meet. It trains on them, which takes time and makes it better.
-            settings: any of the settings in docs/settings.md. The preset is `accurate` unless they name another.
+            settings: any of the settings in docs/settings.md. The preset is `accurate`, or with `unlabelled` `auto`.
 
         Returns:
             The classifier.
         """
-        classifier = cls((settings or {}).get("preset", "accurate"), encoder=encoder, settings=settings)
+        preset = (settings or {}).get("preset", "accurate" if unlabelled is None else "auto")
+        classifier = cls(preset, encoder=encoder, settings=settings)
         if unlabelled is not None:
             pool = replace(_as_unlabelled(unlabelled), multi_label=multi_label)
             described = {label.name: label.description for label in as_labels(labels)}

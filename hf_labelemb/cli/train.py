@@ -85,8 +85,6 @@ def train(
     destination = Destination(push_to_hub, not public, tag) if push_to_hub else None
     recipe = recipe_named(recipe_name) if recipe_name else Recipe(summary="", settings={})
     usual_columns = recipe.columns
-    if recipe.labels and not unlabelled and recipe.hub:
-        unlabelled, dataset_config = [f"hf://datasets/{recipe.hub.id}"], dataset_config or recipe.hub.config
     if (teacher or multi_label) and not unlabelled:
         raise InputError("--teacher and --multi-label go with --unlabelled TEXTS.")
     if multi_label and (data or teacher):
@@ -101,6 +99,8 @@ def train(
         dataset_config = dataset_config or recipe.hub.config
         if recipe.hub.validation_split and not validation:
             validation = [f"{data[0]}:{recipe.hub.validation_split}"]
+    if recipe.labels:  # it learns from the texts of its data, and not from their labels
+        data, unlabelled = None, [*(data or ()), *(unlabelled or ())]
 
     from hf_labelemb.training.fit import fit
 

@@ -38,6 +38,8 @@ def fit(job: Job) -> Predictor:
 def _fit(job: Job, lessons: Lessons | None) -> Predictor:
     prepared = prepare(job, lessons.pool if lessons else None)
     model, settings, rows = prepared.model, prepared.settings, prepared.rows
+    if lessons:
+        lessons.appoint_teacher(job, rows.never_held_out)
     spared = sum(len(rows.everything) - len(training) for training, _ in rows.splits)
     refit = Refit(model, rows.are_folds or settings.refit, holds_out=spared > 0, is_quick=rows.is_quick)
 

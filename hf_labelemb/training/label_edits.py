@@ -1,7 +1,7 @@
 """Changing a model's labels with no gradient steps. Each function returns the changed model."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -48,6 +48,13 @@ def as_labels(labels: Labels) -> tuple[Label, ...]:
     return found
 
 
+def words_of(labels: Sequence[Label]) -> list[str]:
+    """What an encoder is to read for each label; empty for a bare code."""
+    # Among labels that are mostly words, a name such as `w2` is a word too, and not a code.
+    wordy = 2 * sum(bool(label.meaning) for label in labels) > len(labels)
+    return [label.meaning or (label.name if wordy and label.name[0].isalpha() else "") for label in labels]
+
+
 @torch.no_grad()
 def add_labels(
     model: LabelEmbeddingModel,
@@ -91,9 +98,7 @@ def place_labels(
     task, rows = model.config.label_set.tasks[task_id], model.config.label_set.rows(task_id)
     labels = [task.labels[position] for position in new[rows].nonzero()[:, 0].tolist()]
     at, whole_task = new.nonzero()[:, 0].to(model.device), bool(new[rows].all())
-    # Among labels that are mostly words, a name such as `w2` is a word too, and not a code.
-    wordy = 2 * sum(bool(label.meaning) for label in labels) > len(labels)
-    words = [label.meaning or (label.name if wordy and label.name[0].isalpha() else "") for label in labels]
+    words = words_of(labels)
     names = tokens_of(tokenizer, words, model)
     named = ~model.unreadable(names)
     usable = examples if model.matches_by_cosine else {}

@@ -16,7 +16,7 @@ from hf_labelemb.training.calibrate import HeldOutScores
 from hf_labelemb.training.job import Job
 from hf_labelemb.training.noise import Noise
 from hf_labelemb.training.pool import Pool, distinct_texts
-from hf_labelemb.training.teachers import Lesson, Teacher, teacher_of
+from hf_labelemb.training.teachers import Lesson, ModelTeacher, NeighbourTeacher, Teacher
 
 logger = logging.getLogger(__name__)
 
@@ -25,11 +25,19 @@ _LISTED_LABELS, _TYPICAL_TEXTS, _SHOWN_CHARACTERS = 200, 2, 90
 
 
 class Lessons:
-    """What a `teacher` makes of a `pool`. `task_ids` are the tasks that still learn from it."""
+    """What a teacher makes of a `pool`. `task_ids` are the tasks that still learn from it."""
 
-    def __init__(self, pool: Pool, teacher: Teacher) -> None:
-        self.pool, self.teacher, self.task_ids = pool, teacher, list(range(len(pool.label_set.tasks)))
+    teacher: Teacher
+
+    def __init__(self, pool: Pool) -> None:
+        self.pool, self.task_ids = pool, list(range(len(pool.label_set.tasks)))
         self.latest: list[Lesson] = []
+
+    def appoint_teacher(self, job: Job, rows: np.ndarray) -> None:
+        """Set the teacher up, unless that is done. It may train on the job's labelled `rows`, and on no others."""
+        if not hasattr(self, "teacher"):
+            saved = self.pool.teacher
+            self.teacher = ModelTeacher(self.pool, saved) if saved else NeighbourTeacher(self.pool, job, rows)
 
     @property
     def title(self) -> str:
@@ -121,13 +129,13 @@ class Lessons:
 
 
 def lessons_for(job: Job) -> Lessons | None:
-    """Set up the teacher of the job's pool, if it has one."""
+    """The lessons of the job's pool; None if it has no texts to learn from."""
     if job.pool is None:
         return None
     # A model that had trained on the texts that it is scored on would look better than it is.
     pool = replace(job.pool, texts=distinct_texts(job.pool.texts, job.validation.texts if job.validation else ()))
     if pool.texts:
-        return Lessons(pool, teacher_of(pool, job.examples, job.settings))
+        return Lessons(pool)
     if not job.examples.texts:
         raise InputError("Every unlabelled text is among the validation rows, so there is nothing to learn from.")
     logger.warning("Every unlabelled text is among the labelled rows, so the pool adds nothing.")

@@ -10,6 +10,7 @@ from hf_labelemb.data.parents import with_parents
 from hf_labelemb.models.errors import InputError, quoted
 from hf_labelemb.models.label_set import DEFAULT_TASK, Label, LabelSet, Task
 from hf_labelemb.runtime.predictor import Predictor
+from hf_labelemb.training.label_edits import words_of
 from hf_labelemb.training.settings import Settings
 
 logger = logging.getLogger(__name__)
@@ -113,7 +114,8 @@ def teachers_task(known: LabelSet, name: str, task_count: int) -> Task:
 
 def _check_teachable(task: Task, without_rows: tuple[Label, ...], taught: Task | None) -> None:
     if taught is None:
-        if mute := [label.name for label in without_rows if not label.meaning]:
+        words = dict(zip(task.labels, words_of(task.labels), strict=True))
+        if mute := [label.name for label in without_rows if not words[label]]:
             raise InputError(f"No row has the label {quoted(mute)}, and its name says nothing. Give a description.")
     elif taught.multi_label != task.multi_label:
         raise InputError(f"The teacher gives {'tags' if taught.multi_label else 'one label'}, and these rows do not.")

@@ -4,8 +4,10 @@ import copy
 import logging
 import math
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -37,7 +39,7 @@ _TARGET_SHARE = 0.2  # held out to aim at a precision or recall, where there is 
 # By whether the model pads:
 _QUICK_TOKENS = {True: 15_000, False: 1_500_000}  # what it trains on in some seconds
 _FOLDS = {True: 3, False: 5}
-_POOL_FOLDS, _POOL_SCORED_ROWS = 3, 100  # with a pool, each fold takes about as long as the final training
+_POOL_FOLDS, _POOL_SCORED_ROWS = 4, 60  # with a pool, each fold takes about as long as the final training
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,12 @@ class Rows:
     source: str  # of the rows to calibrate on, in words
     is_quick: bool  # whether a training takes only seconds
     are_folds: bool = False
+
+    @property
+    def never_held_out(self) -> np.ndarray:
+        """The rows that every split trains on."""
+        parts = [self.everything, *(training for training, _ in self.splits)]
+        return reduce(np.intersect1d, (part.rows.unique().numpy() for part in parts))
 
 
 @dataclass(frozen=True)

@@ -38,6 +38,7 @@ accurate:
     epochs: 3
     min_steps: 160
     token_budget: 2500000
+    pool_epochs: 1
     batch_size: 32
     encoder_learning_rate: 0.0002
     learning_rate: 0.001

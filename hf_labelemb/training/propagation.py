@@ -4,8 +4,12 @@
     2. Rounds. Guesses are averaged over each text's neighbours. A linear discriminant, fitted to them, learns which
        directions set the labels apart in this pool. Its logits, plus the anchors', are the next guess.
     3. Strays. A text whose neighbourhood is far from every anchor belongs to no label, and takes no part in step 2.
+    4. Absent labels. A label whose texts turn out to be unlike its name is taken out, and the rest start again.
+    5. Sizes. Labels are not assumed to be equally common. Step 2 is repeated once their sizes are known. Uneven sizes
+       become a prior, or a rare label would eat into a common one. Nearly even ones are evened out, since what
+       difference is left is more likely the teacher's than the pool's.
 
-No step assumes that labels are equally common, and each is linear in the number of texts.
+Each step is linear in the number of texts.
 """
 
 from collections.abc import Callable
@@ -25,11 +29,17 @@ _CHUNK = 4096  # texts compared with the anchors at once
 _RIDGE = 0.3
 _SHRINKAGE = 0.5  # of the discriminant's covariance toward a sphere
 _TOP_LOGIT = 10.0  # how far a text's best label lies above its mean label, on average
-_ROUNDS = 8
-_ANCHOR_WEIGHT = {False: 0.15, True: 0.7}  # beside the discriminant, by whether there are labelled rows
+_ROUNDS, _SINKHORN_STEPS = 6, 20
+_PRIOR_WEIGHT = 0.5  # of the labels' sizes in an uneven pool
+_BEST_TEXTS = 20  # of a name, which show how well it can fit
+# How much the labels' sizes may vary, relative to their mean, to be evened out fully, and at all. By whether there are
+# labelled rows: names alone make an even pool look less even.
+_EVEN_SPREADS = {False: (0.2, 0.4), True: (0.15, 0.3)}
 _NEIGHBOURS_SHARE = 0.7
 # A stray's cosine to its nearest anchor is under this share of a well-fitting text's, and at least this much lower.
 _STRAY_RATIO, _STRAY_GAP, _STRAY_RAMP = 0.55, 0.25, 0.1
+# An absent label's cosine to the texts that it took is under this, and under this share of the usual label's.
+_ABSENT_COSINE, _ABSENT_RATIO = 0.13, 0.4
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,29 +85,59 @@ class Seeds:
         return Seeds(self.names, self.rows[kept], self.targets[kept], self.weights[kept])
 
 
-def label_probabilities(space: Space, seeds: Seeds, belonging: np.ndarray) -> np.ndarray:
-    """The probability of each label for each text, [texts, K].
+@dataclass(frozen=True)
+class Nearness:
+    """How near the texts lie to a task's anchors."""
 
-    Args:
-        space: the texts.
-        seeds: the labels' words and rows.
-        belonging: from `belonging_of`.
-    """
+    belonging: np.ndarray  # [texts]; from 0 for a stray, which fits no label, to 1
+    good_cosine: float  # between a text that fits well and its nearest anchor
+
+
+def nearness_of(space: Space, seeds: Seeds) -> Nearness:
+    """Judge each text by the cosines between the texts around it and their nearest anchors."""
+    some = seeds.thinned(_MOST_ANCHOR_ROWS)
+    anchors = np.vstack([seeds.names[seeds.named], space.embedded[some.rows]])
+    # A labelled row is judged by the other anchors, as a new text would be.
+    nearest = _by_chunk(space.embedded, anchors, lambda cosines: np.where(cosines > 0.9999, 0, cosines).max(1))
+    nearest = smoothed(nearest, space.graph, steps=6, share=_NEIGHBOURS_SHARE)
+    good = float(max(np.quantile(nearest, 0.9), np.median(nearest[seeds.rows]) if len(seeds.rows) else 0))
+    limit = min(_STRAY_RATIO * good, good - _STRAY_GAP)
+    belonging = np.clip(0.5 + (nearest - limit) / _STRAY_RAMP, 0, 1).astype(np.float32)
+    belonging[seeds.rows] = 1
+    return Nearness(belonging, good)
+
+
+def label_probabilities(space: Space, seeds: Seeds, nearness: Nearness) -> np.ndarray:
+    """The probability of each label for each text, [texts, K]."""
+    belonging, anchored = nearness.belonging, _scaled(_anchor_scores(space, seeds))
+    scatter = (space.vectors.T * belonging) @ space.vectors
+    # The name of an intent is nearly one of its texts, and worth holding to. That of a broad topic is only a hint.
+    anchor_weight = nearness.good_cosine**2
 
     def agreed(logits: np.ndarray) -> np.ndarray:
         guesses = softmax(logits, axis=1)
-        for _ in range(2):
-            guesses[seeds.rows] = seeds.targets
-            guesses = smoothed(guesses, space.graph, share=_NEIGHBOURS_SHARE)
+        guesses[seeds.rows] = seeds.targets
+        guesses = smoothed(guesses, space.graph, share=_NEIGHBOURS_SHARE)
         guesses[seeds.rows] = seeds.targets
         return normalize(guesses**2, norm="l1")
 
-    anchored, weight = _scaled(_anchor_scores(space, seeds)), _ANCHOR_WEIGHT[bool(len(seeds.rows))]
-    probabilities, scatter = agreed(anchored), (space.vectors.T * belonging) @ space.vectors
-    for _ in range(_ROUNDS):
-        logits = _discriminant_logits(space.vectors, probabilities * belonging[:, None], scatter)
-        probabilities = agreed(_scaled(logits) + weight * anchored)
-    return probabilities
+    def refined(evenness: float, prior_weight: float) -> np.ndarray:
+        probabilities = agreed(_evened(anchored, belonging, evenness))
+        for _ in range(_ROUNDS):
+            memberships = probabilities * belonging[:, None]
+            logits = _scaled(_discriminant_logits(space.vectors, memberships, scatter)) + anchor_weight * anchored
+            logits += prior_weight * np.log1p(memberships.sum(0))
+            probabilities = agreed(_evened(logits, belonging, evenness))
+        return probabilities
+
+    found = refined(0, 0)
+    if (is_absent := _absent_labels(space, seeds, found * belonging[:, None])).any():
+        others = Seeds(seeds.names[~is_absent], seeds.rows, seeds.targets[:, ~is_absent], seeds.weights)
+        found[:, is_absent], found[:, ~is_absent] = 0, label_probabilities(space, others, nearness)
+        return found
+    sizes = belonging @ found
+    evenness = float(np.interp(sizes.std() / sizes.mean(), _EVEN_SPREADS[bool(len(seeds.rows))], (1, 0)))
+    return refined(evenness, _PRIOR_WEIGHT * (1 - evenness))
 
 
 def tag_probabilities(space: Space, seeds: Seeds) -> np.ndarray:
@@ -109,18 +149,27 @@ def tag_probabilities(space: Space, seeds: Seeds) -> np.ndarray:
     return expit(12 * ((scores - usual) / lead - 0.55)).astype(np.float32)
 
 
-def belonging_of(space: Space, seeds: Seeds) -> np.ndarray:
-    """For each text, from 0 for a stray that fits no label to 1 for a text that fits some, [texts]."""
-    seeds = seeds.thinned(_MOST_ANCHOR_ROWS)
-    anchors = np.vstack([seeds.names[seeds.named], space.embedded[seeds.rows]])
-    # A labelled row is judged by the other anchors, as a new text would be.
-    nearest = _by_chunk(space.embedded, anchors, lambda cosines: np.where(cosines > 0.9999, 0, cosines).max(1))
-    nearest = smoothed(nearest, space.graph, steps=6, share=_NEIGHBOURS_SHARE)
-    fitting = max(np.quantile(nearest, 0.9), np.median(nearest[seeds.rows]) if len(seeds.rows) else 0)
-    limit = min(_STRAY_RATIO * fitting, fitting - _STRAY_GAP)
-    belonging = np.clip(0.5 + (nearest - limit) / _STRAY_RAMP, 0, 1).astype(np.float32)
-    belonging[seeds.rows] = 1
-    return belonging
+def _absent_labels(space: Space, seeds: Seeds, memberships: np.ndarray) -> np.ndarray:
+    """Which labels have no rows, and have only taken over texts that are unlike their names, [K].
+
+    A label such as `other` is unlike its texts too, so one that has more than an even share is kept.
+    """
+    likeness, sizes = (normalize(memberships.T @ space.vectors) * seeds.names).sum(1), memberships.sum(0)
+    is_unlike = likeness < min(_ABSENT_COSINE, _ABSENT_RATIO * np.median(likeness))
+    is_absent = is_unlike & (sizes < sizes.mean()) & ~seeds.targets.any(0)
+    return is_absent & ((~is_absent).sum() >= 2)
+
+
+def _evened(logits: np.ndarray, belonging: np.ndarray, evenness: float) -> np.ndarray:
+    """With an offset for each label that takes its share of the texts toward the others', fully if `evenness` is 1."""
+    if not evenness:
+        return logits
+    guesses = softmax(logits, axis=1) + 1e-9
+    wanted, factors = (belonging @ guesses) ** (1 - evenness), np.ones(logits.shape[1], np.float32)
+    wanted *= belonging.sum() / wanted.sum()
+    for _ in range(_SINKHORN_STEPS):
+        factors = wanted / ((belonging / (guesses @ factors)) @ guesses)
+    return logits + np.log(factors)
 
 
 def _anchor_scores(space: Space, seeds: Seeds) -> np.ndarray:
@@ -130,7 +179,9 @@ def _anchor_scores(space: Space, seeds: Seeds) -> np.ndarray:
         words = seeds.names[seeds.named]
         names[seeds.named] = centred(words, words if len(words) > 1 else space.embedded)
     if not len(seeds.rows):
-        return space.smooth_vectors @ names.T
+        cosines = space.smooth_vectors @ names.T
+        best = np.sort(cosines, axis=0)[-_BEST_TEXTS:].mean(0)
+        return cosines / np.sqrt(best.clip(min=0.05))  # or a name that is worded like the texts would take too many
     seeds = seeds.thinned(_MOST_ANCHOR_ROWS)
     anchors = np.vstack([space.smooth_vectors[seeds.rows], names[seeds.named]])
     targets = np.vstack([seeds.targets, np.eye(len(names), dtype=np.float32)[seeds.named]])

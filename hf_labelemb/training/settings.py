@@ -83,7 +83,9 @@ class Settings(CommonSettings):
     keep_label_spellings: bool = False
 
     pool_size: PositiveInt = 50_000
+    pool_epochs: PositiveInt | None = None
     teacher_encoder: str | None = None
+    teacher_epochs: int = Field(3, ge=0)
 
     task_mixing: Mixing = "proportional"
     mixing_temperature: PositiveFloat = 2.0
@@ -122,7 +124,8 @@ def automatic_preset(architecture_name: str | None, text_bytes: int) -> str:
 
 def with_exact_epochs(given: dict[str, Any], schema: type[CommonSettings] = Settings) -> dict[str, Any]:
     """A preset adapts its epochs to the amount of data, but a user who asks for five means five."""
-    unadapted = {key: value for key, value in (("min_steps", 0), ("token_budget", None)) if key in schema.model_fields}
+    off = {"min_steps": 0, "token_budget": None, "pool_epochs": None}
+    unadapted = {key: value for key, value in off.items() if key in schema.model_fields}
     return unadapted | given if "epochs" in given else given
 
 

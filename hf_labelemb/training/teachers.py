@@ -1,26 +1,23 @@
-"""Teachers, which label a pool: a saved model, or a frozen sentence encoder with the labels' words and rows."""
+"""Teachers, which label a pool: a saved model, or a sentence encoder with the labels' words and rows."""
 
-import json
 import logging
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 import torch
 from sklearn.preprocessing import normalize
-from transformers.utils import cached_file
 
-from hf_labelemb.data.examples import Examples
 from hf_labelemb.evaluation.datasets import TokenDataset
-from hf_labelemb.models.configuration import RANDOM_ENCODER
 from hf_labelemb.models.label_set import Task
 from hf_labelemb.models.label_vectors import FRAMES
 from hf_labelemb.runtime.predictor import Predictor
+from hf_labelemb.training.job import Job
+from hf_labelemb.training.label_edits import words_of
 from hf_labelemb.training.pool import Pool, teachers_task
-from hf_labelemb.training.propagation import Seeds, Space, belonging_of, label_probabilities, tag_probabilities
-from hf_labelemb.training.sentence_vectors import SentenceEncoder, progress_bar
-from hf_labelemb.training.settings import Settings
+from hf_labelemb.training.propagation import Seeds, Space, label_probabilities, nearness_of, tag_probabilities
+from hf_labelemb.training.sentence_vectors import progress_bar
+from hf_labelemb.training.teaching_encoder import teaching_encoder
 
 logger = logging.getLogger(__name__)
 
@@ -53,12 +50,12 @@ class Teacher(Protocol):
 class NeighbourTeacher:
     """Spreads the labels from their words and rows through the pool. It embeds each text once, for all lessons."""
 
-    def __init__(self, pool: Pool, examples: Examples, settings: Settings) -> None:
-        texts = examples.texts + pool.texts
-        embed = SentenceEncoder(settings.teacher_encoder or _if_it_reads_sentences(settings.encoder), texts)
-        self.name, self.label_set, self.first = embed.name, pool.label_set, len(examples.texts)
+    def __init__(self, pool: Pool, job: Job, rows: np.ndarray) -> None:
+        texts = job.examples.texts + pool.texts
+        embed = teaching_encoder(job, rows, texts)
+        self.name, self.label_set, self.first = embed.name, pool.label_set, len(job.examples.texts)
         self.space = Space(embed(texts))
-        meanings = [label.meaning for task in pool.label_set.tasks for label in task.labels]
+        meanings = [words for task in pool.label_set.tasks for words in words_of(task.labels)]
         framed = embed([frame.format(meaning) for frame in FRAMES for meaning in meanings])
         has_words = np.array(list(map(bool, meanings)))
         self.names = normalize(framed.reshape(len(FRAMES), len(meanings), -1).sum(0)) * has_words[:, None]
@@ -71,12 +68,12 @@ class NeighbourTeacher:
             targets = np.zeros((len(labelled), len(names)), np.float32)
             targets[labelled.gold.segment_ids.numpy(), labelled.gold.ids.numpy()] = 1
             seeds = Seeds(names, labelled.rows.numpy(), targets, labelled.row_weights().numpy())
-        belonging = belonging_of(self.space, seeds)
+        nearness = nearness_of(self.space, seeds)
         if task.multi_label:
             probabilities = tag_probabilities(self.space, seeds)
         else:
-            probabilities = label_probabilities(self.space, seeds, belonging)
-        return Lesson(task, probabilities[self.first :], belonging[self.first :])
+            probabilities = label_probabilities(self.space, seeds, nearness)
+        return Lesson(task, probabilities[self.first :], nearness.belonging[self.first :])
 
 
 class ModelTeacher:
@@ -106,18 +103,3 @@ class ModelTeacher:
 
     def lesson(self, task_id: int, labelled: TokenDataset | None) -> Lesson:
         return self.lessons[task_id]
-
-
-def teacher_of(pool: Pool, examples: Examples, settings: Settings) -> Teacher:
-    return ModelTeacher(pool, pool.teacher) if pool.teacher else NeighbourTeacher(pool, examples, settings)
-
-
-def _if_it_reads_sentences(encoder: str | None) -> str | None:
-    """The student's encoder serves the teacher too, unless it is only a table of words."""
-    if encoder is None or encoder == RANDOM_ENCODER or Path(encoder).expanduser().is_file():
-        return None
-    try:
-        stored = json.loads(Path(cached_file(str(Path(encoder).expanduser()), "config.json")).read_bytes())
-    except (OSError, ValueError, TypeError):
-        return encoder  # loading it will say what is wrong
-    return None if stored.get("model_type") == "model2vec" else encoder

@@ -50,7 +50,11 @@ def train(
 
 
 def _within_budget(settings: Settings, training: TokenDataset) -> Settings:
-    """Fewer epochs for much text, where more of them cost most and gain least."""
+    """Fewer epochs for much text, where more of them cost most and gain least, and for a teacher's labels."""
+    if settings.pool_epochs and training.shares is not None:
+        taught = float((training.gold.sum((training.shares < 1).long()) > 0).float().mean())
+        epochs = round(taught * settings.pool_epochs + (1 - taught) * settings.epochs)
+        settings = settings.model_copy(update={"epochs": epochs})
     if not settings.token_budget:
         return settings
     affordable = max(1, round(settings.token_budget / max(1, training.token_count)))

@@ -105,6 +105,17 @@ def test_the_zoo_trains_from_the_hub_scores_the_test_split_and_publishes(hub, re
     assert result.metric_value == round(classifier.score(*toy.tickets(45, seed=2)), 4) > 0.9
 
 
+def test_a_recipe_with_labels_learns_from_the_texts_of_its_data_alone(recipe, tmp_path, monkeypatch):
+    toy_recipe, described = recipes()[recipe], {name: " ".join(words) for name, words in toy.TOPICS.items()}
+    hub_data = toy_recipe.hub.model_copy(update={"validation_split": None})
+    monkeypatch.setitem(recipes(), recipe, toy_recipe.model_copy(update={"labels": described, "hub": hub_data}))
+    zoo([recipe], tmp_path / "zoo", tmp_path / "cards")
+    card = ModelCard.load(tmp_path / "cards" / "toy.md")
+    assert "Rows: none labelled\n- Model-labelled texts: 150" in card.text
+    assert card.data.datasets == ["org/tickets"]
+    assert card.data.eval_results[0].metric_value > 0.8
+
+
 def test_the_zoo_writes_one_card_from_files_or_from_the_model_trained_on_them(recipe, files, tmp_path):
     local = {"test": files[1], "notes": "Toy rows."}
     zoo([recipe], tmp_path / "zoo", tmp_path / "a", data=files[:1], **local)
