@@ -95,5 +95,5 @@ if __name__ == "__main__":
     async def empty() -> Response:
         return Response(b"[]", media_type="application/json")
 
-    app.router.routes.insert(0, app.router.routes.pop())  # first, as the model's route nearly is
+    app.router.routes.insert(0, app.router.routes.pop())  # first, so that it waits for no other route
     run(app, "127.0.0.1", 0)

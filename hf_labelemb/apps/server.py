@@ -14,6 +14,7 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from pydantic import ValidationError
 from pydantic_core import to_json
 from starlette.requests import ClientDisconnect
+from starlette.routing import Route
 
 from hf_labelemb.apps import server_schema as schema
 from hf_labelemb.apps.server_batching import Batcher
@@ -184,6 +185,8 @@ def create_app(model: Model, max_body_bytes: int = MAX_BODY_BYTES) -> FastAPI:
         """Requests, answers and memory, for Prometheus."""
         return Response(service.metrics.page(), media_type=CONTENT_TYPE_LATEST)
 
+    # FastAPI's work for each request outweighs a compiled model's, so the plain form of this route takes them first.
+    app.router.routes.insert(0, Route("/", text_classification, methods=["POST"], include_in_schema=False))
     return app
 
 
