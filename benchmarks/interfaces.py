@@ -53,6 +53,7 @@ def _measured(name: str, label_count: int, texts: dict[str, list[str]], folder: 
     model = new_model(start, settings, LabelSet((task,)), tokenize(texts["long"]).lengths)
     save_folder(model, start.tokenizer, folder)
     classifier, handler = TextClassifier.from_pretrained(folder), EndpointHandler(str(folder))
+    classifier.predictor.runtime.reader().warm_up()  # folding or tracing is a fixed cost
     stock = pipeline("text-classification", str(folder))
 
     def command(some: list[str]) -> None:

@@ -158,3 +158,11 @@ def test_predict_adds_the_likeliest_labels(run, trained, tmp_path):
         assert [row[f"label_{rank}"] for rank in (1, 2, 3)] == list(model.classes_[(-probabilities).argsort()])
         assert (float(row["score_3"]), "label_4" in row) == (pytest.approx(probabilities.min(), abs=1e-4), False)
     assert [run("predict", trained(), file, "--top-k", 2, "--out", out)[0] for _ in range(2)] == [0, 0]
+
+
+def test_a_missing_library_is_named_without_a_traceback(run, light, monkeypatch):
+    folder = light()
+    monkeypatch.delitem(sys.modules, "hf_labelemb.apps.server", raising=False)
+    monkeypatch.setitem(sys.modules, "uvicorn", None)
+    code, _, said = run("serve", folder)
+    assert (code, "uvicorn" in said, "requirements-commands.txt" in said) == (1, True, True)

@@ -65,3 +65,7 @@ def main(arguments: list[str] | None = None) -> None:
     except (InputError, OSError, SafetensorError) as error:  # the last: no room for a checkpoint
         print(f"Error: {error}", file=sys.stderr)
         raise SystemExit(1) from None
+    except ModuleNotFoundError as error:
+        remedy = "With a light export, requirements-commands.txt covers predict, explain and serve."
+        print(f"Error: {error}. {remedy} Other commands need the whole of hf_labelemb.", file=sys.stderr)
+        raise SystemExit(1) from None
