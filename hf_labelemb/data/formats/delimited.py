@@ -8,8 +8,6 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
-import clevercsv
-
 from hf_labelemb.data import limits
 from hf_labelemb.data.formats.base import ReadOptions, Row, Table, table_of_rows
 from hf_labelemb.data.formats.files import TextFile
@@ -61,8 +59,12 @@ def _sniffed(lines: list[str]) -> str:
         return "\t"
     end = -1 if len(lines) >= limits.MAX_TITLE_ROWS else None  # the last row of a sample may be cut short
     candidates = [one for one in _DELIMITERS if all(cells[1:] for cells in [*csv.reader(filled, delimiter=one)][:end])]
-    dialect = candidates and clevercsv.Detector().detect("".join(filled)[:5000].strip("\r\n"), delimiters=candidates)
-    return dialect.delimiter if dialect and dialect.delimiter else [*candidates, _ONE_COLUMN][0]
+    if len(candidates) < 2:
+        return [*candidates, _ONE_COLUMN][0]
+    import clevercsv  # slow to import, and seldom needed
+
+    dialect = clevercsv.Detector().detect("".join(filled)[:5000].strip("\r\n"), delimiters=candidates)
+    return dialect.delimiter if dialect and dialect.delimiter else candidates[0]
 
 
 def _rows(text: TextFile, delimiter: str, skipped: int) -> Iterator[Row]:
