@@ -141,10 +141,8 @@ def start_labels(
     model.label_vectors[rows] = torch.where(named, vectors, model.label_vectors[rows])
     if model.matches_by_cosine:
         blend = name_weight * F.normalize(vectors) * named + (1 - name_weight) * class_means(model, dataset)[rows]
-        if model.config.encoder_type != "transformer" and len(rows) == len(new):
-            blend = blend - _CENTRING * blend.mean(0) * (
-                len(rows) > 1
-            )  # what all texts share tells no label from another
+        if model.config.encoder_type != "transformer" and len(label_set.tasks) == 1 and len(rows) == len(new) > 1:
+            blend = blend - _CENTRING * blend.mean(0)  # what all texts share tells no label from another
         # Bigram vectors start at zero. If their part of the labels did too, neither would get a gradient.
         jitter = torch.randn_like(blend)
         idle = F.normalize(jitter * ~blend.any(0))

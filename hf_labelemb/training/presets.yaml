@@ -7,8 +7,8 @@ fast:
     embedding_size: 128
     bigram_size: 32
     spelling_buckets: 32768
-    spelling_parts: 16
-    unseen_token_scale: 0.3
+    spelling_parts: 10
+    unseen_token_scale: 0.5
     typo_share: 0.3
     stray_share: 0.1
     tag_logit_scale: 15
@@ -25,7 +25,16 @@ fast:
     leam: {best_label_first: true, scale_by_length: true, position_bias: true, anchor_weight: 0}
     mtle: {}
     exam: {residual: true, aggregation_ratio: 0.25, learning_rate: 0.003}
-    mthia: {adversarial_radius: 0, bigram_size: 0, recurrent_size: 32, batch_size: 32, learning_rate: 0.005, task_mixing: proportional}
+    mthia:
+      bigram_size: 0
+      recurrent_size: 32
+      batch_size: 32
+      learning_rate: 0.005
+      adversarial_radius: 0
+      token_dropout: 0.1
+      typo_share: 0
+      stray_share: 0
+      unseen_token_scale: 1
     order: {}
 
 accurate:
