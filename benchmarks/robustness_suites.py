@@ -68,6 +68,9 @@ def out_of_scope(data: Path) -> list[Row]:
         texts[f"words_{words}"] = [
             " ".join(" ".join(chance.sample(sentences, 100)).split()[:words]) for _ in range(100)
         ]
+    texts["late_request"] = [
+        " ".join([*chance.sample(sentences, 70), text]) for text in chance.sample(texts["test"], 100)
+    ]
     for preset in PRESETS:
         model = kept(f"banking50-{preset}", read(data, "banking77_oos", "train"), preset=preset)
         rows.append({"system": preset} | {name: _abstained(model, some) for name, some in texts.items()})

@@ -51,7 +51,8 @@ def test_rows_that_are_right_already_change_almost_nothing(trained):
 
 
 def test_rows_of_a_new_label_alone_add_it(trained, architecture):
-    classifier = TextClassifier.from_pretrained(trained(architecture))
+    # The tiny random transformer puts all texts too close together for MTLE to place a label among them.
+    classifier = TextClassifier.from_pretrained(trained(architecture, "fast" if architecture == "mtle" else None))
     before, new = classifier.score(TEXTS, LABELS), {"abuse": toy.UNSEEN_TOPIC}
     classifier.update(*toy.tickets(20, 0, new))
     assert classifier.score(*toy.tickets(40, 1, new)) >= 0.7

@@ -129,7 +129,7 @@ class LabelEmbeddingConfig(EncoderConfig):
     label_smoothing: float = setting(0.0, at_least=0, below=1)
     rare_label_rows: int = setting(0, at_least=0)
     adversarial_radius: float = setting(0.0, at_least=0)
-    quote_penalty: float = setting(0.35, at_least=0)
+    quote_penalty: float = setting(0.25, at_least=0)
     quote_ids: list[int] = field(default_factory=list)  # the tokens around what an email quotes; no encoder reads them
 
     def __post_init__(self, **kwargs: Any) -> None:

@@ -15,7 +15,7 @@ from torch.nn import functional as F
 
 from hf_labelemb.data.examples import Examples, Target, names_of
 from hf_labelemb.data.texts import label_name
-from hf_labelemb.evaluation.assess import evaluate_tasks, score_all
+from hf_labelemb.evaluation.assess import evaluate_tasks, metrics_of, score_all
 from hf_labelemb.evaluation.datasets import TokenDataset
 from hf_labelemb.models.base import LabelEmbeddingModel
 from hf_labelemb.models.errors import InputError
@@ -39,6 +39,7 @@ logger = logging.getLogger(__name__)
 _NEW_LABEL_HANDICAP = 2.0  # in logits, on rehearsed texts
 _MOST_TAKEN_SHARE = 0.1  # of the rehearsed texts, for one new label
 _PLACING_ROWS = 100
+_FEW_ROWS, _LEARNED, _MOST_ATTEMPTS = 100, 0.95, 3  # a few corrections are taught again if too many are still wrong
 _BEFORE = ", before an update"
 
 
@@ -48,11 +49,12 @@ def _teach(
     steps: UpdateSteps,
     learning: Tensor,
     checkpoints: Path | None = None,
+    title: str = "Updating",
 ) -> None:
     one_pass = {"epochs": 1, "min_steps": 0, "batch_size": 1, "gradient_accumulation_steps": 1}
     polyak = {"learning_rate": 1.0, "schedule": "linear", "warmup_share": 0.0, "max_grad_norm": 0.0}
     stage = settings.model_copy(update=one_pass | polyak)
-    options: dict[str, Any] = {"metric": "", "title": "Updating", "checkpoints": checkpoints}
+    options: dict[str, Any] = {"metric": "", "title": title, "checkpoints": checkpoints}
     run_stage(UpdateTrainer, model, stage, steps, None, learning=learning, **options)
 
 
@@ -117,6 +119,10 @@ def update(job: Job, base: Predictor) -> LabelEmbeddingModel:
     if settings.epochs:
         steps = UpdateSteps(rows, rehearsals, novelty.cpu(), settings.epochs, model.pads, settings.seed)
         _teach(model, settings, steps, new, job.checkpoints)
+        for attempt in range(2, _MOST_ATTEMPTS + 1):
+            if len(training) > _FEW_ROWS or metrics_of(evaluate_tasks(model, training), False)["accuracy"] >= _LEARNED:
+                break
+            _teach(model, settings, steps, new, job.checkpoints, f"Updating, attempt {attempt}")
     model.label_centroids[new] = class_means(model, training)[new]
 
     held_out = HeldOutScores()
