@@ -137,3 +137,7 @@ ENGLISH = ["My card was charged twice for one order", "Where is the café's parc
 )
 def test_the_encoder_is_one_that_can_read_the_texts(texts, encoder):
     assert default_encoder(texts) == encoder
+
+
+def test_a_very_deep_indent_is_read(classifier):
+    assert classifier.tokenizer.tokenize("my\n" + " " * 100_000 + "refund") == ["my", "refund"]

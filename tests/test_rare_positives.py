@@ -164,3 +164,34 @@ def test_an_unseen_label_is_counted_as_missed(encoder, run, tmp_path, tags):
     for scores in (json.loads(printed), stored):
         assert (code, scores["tasks"]["label"]["labels"]["customs"]["recall"]) == (0, 0)
         assert 0.7 < scores["accuracy"] <= 39 / 40
+
+
+def test_kept_spellings_stay_apart_in_evaluation(make):
+    texts, labels = toy.tickets(60)
+    classifier = make(epochs=1, keep_label_spellings=True).fit(texts, labels)
+    assert classifier.evaluate(texts, ["TECH", *labels[1:]])["tasks"]["label"]["labels"]["TECH"]["recall"] == 0
+
+
+@pytest.mark.parametrize(("values", "described"), [([False, True], "true"), ([0, 1], "1.0")])
+def test_a_description_spelled_unlike_its_label_leaves_the_labels_distinct(make, values, described):
+    classifier = make(epochs=1).fit(toy.tickets(30)[0], values * 15, descriptions={described: "a bug"})
+    assert classifier.classes_.tolist() == [str(values[0]), described]
+
+
+def test_parents_follow_the_spelling_of_their_labels(make):
+    texts, labels = toy.tickets(30)
+    classifier = make(epochs=1).fit(texts, ["Tech", *labels[1:]], parents={"Billing": "orders", "Tech": "tech"})
+    assert classifier.model.config.label_set.tasks[0].parents == {"billing": "orders"}
+
+
+def test_rows_of_unseen_labels_do_not_count_toward_a_calibration(trained):
+    texts, labels = toy.tickets(22)
+    with pytest.raises(InputError, match="known labels, but 'label' has 17"):
+        TextClassifier.from_pretrained(trained()).calibrate(texts, ["customs"] * 5 + labels[5:])
+
+
+def test_a_new_positive_label_replaces_that_of_another_task(make):
+    texts, columns = toy.three_tasks(120)
+    classifier = make(epochs=1, positive_label="high").fit(texts, columns)
+    classifier.calibrate(texts, {"tags": columns["tags"]}, positive_label="now")
+    assert [classifier.model.config.decision(task).positive_label for task in range(3)] == [None, None, "now"]

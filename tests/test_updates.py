@@ -158,3 +158,53 @@ def test_a_few_rows_of_new_labels_leave_the_example_model_whole():
         == 1
     )
     assert classifier.score(tickets["text"], tickets["label"]) >= 0.98
+
+
+@pytest.mark.parametrize("label", ["abuse", 2.5])
+def test_a_model_of_integers_takes_a_label_of_another_kind(make, label):
+    classifier = make(epochs=1).fit(TEXTS, [row % 3 for row in range(len(TEXTS))])
+    assert classifier.update(["stolen"], [label]).classes_.tolist() == ["0", "1", "2", str(label)]
+
+
+def test_labels_merge_into_their_parent(make):
+    parents = dict.fromkeys(toy.TOPICS, "orders") | {"orders": "shop"}
+    classifier = make(epochs=1).fit(TEXTS, LABELS, parents=parents).merge_labels(["billing", "shipping"], "orders")
+    task = classifier.model.config.label_set.tasks[0]
+    assert (task.names, task.parents) == (["orders", "tech"], {"orders": "shop", "tech": "orders"})
+    assert [node.name for node in task.inner] == ["shop"]
+
+
+def test_a_merged_label_takes_over_the_positive_labels_threshold(trained, caplog):
+    classifier = TextClassifier.from_pretrained(trained())
+    before = classifier.calibrate(TEXTS, LABELS, positive_label="tech", target_recall=0.9).model.config.decision(0)
+    after = classifier.merge_labels(["tech"], into="billing").model.config.decision(0)
+    assert after.thresholds == {"billing": before.thresholds["tech"]}
+    assert after.own_min_fits == {"billing": before.own_min_fits["tech"]}
+    assert "Calibrate to meet its target again" in caplog.text
+
+
+def test_an_update_follows_a_new_target_and_keeps_an_old_one(trained, caplog):
+    classifier = TextClassifier.from_pretrained(trained())
+    before = classifier.calibrate(TEXTS, LABELS, positive_label="tech", target_precision=0.9).model.config.decision(0)
+    assert classifier.update(*CORRECTIONS).model.config.decision(0).thresholds == before.thresholds
+    assert "cannot be checked" not in caplog.text
+    classifier.update(*CORRECTIONS, settings={"positive_label": "billing", "target_precision": 0.8})
+    after = classifier.model.config.decision(0)
+    assert (after.positive_label, after.thresholds, after.own_min_fits) == ("billing", {"billing": 0.8}, {})
+    assert "its target cannot be checked" in caplog.text
+
+
+def test_out_of_scope_rows_are_no_label_to_update_or_add(make, run, tmp_path, caplog):
+    classifier, folder = make(out_of_scope_label="other").fit(TEXTS, LABELS), tmp_path / "model"
+    classifier.save_pretrained(folder)
+    classifier.update(["hello today", "server bug"], ["other", "tech"])
+    assert "does not learn from rows labelled 'other'" in caplog.text
+    rows = toy.write_csv(tmp_path / "b.csv", text=["bug", "hello", "thief"], label=["Tech", "other", "abuse"])
+    assert run("labels", "add", folder, "--examples", rows)[0] == 0
+    assert sorted(TextClassifier.from_pretrained(folder).classes_) == sorted(ALL_TOPICS)
+
+
+def test_compare_looks_past_the_spelling_of_a_label(trained, run, tmp_path):
+    TextClassifier.from_pretrained(trained()).rename_label("tech", "Tech").save_pretrained(tmp_path / "new")
+    rows = toy.write_csv(tmp_path / "a.csv", text=TEXTS, label=LABELS)
+    assert json.loads(run("compare", trained(), tmp_path / "new", rows, "--json")[1])["changes"] == []

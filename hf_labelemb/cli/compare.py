@@ -1,6 +1,7 @@
 """`labelemb compare`."""
 
 import json
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -13,6 +14,7 @@ from hf_labelemb.models.errors import InputError, quoted
 if TYPE_CHECKING:
     from hf_labelemb.data.examples import Examples, Target
     from hf_labelemb.evaluation.comparison import Comparison
+    from hf_labelemb.models.label_set import Task
     from hf_labelemb.runtime.model import Model
 
 _SHOWN_ROWS, _SHOWN_CHARACTERS = 15, 100
@@ -69,7 +71,8 @@ def compare(
     texts, unlabelled = examples.texts, [None] * len(examples.texts)
     found = {
         task: Comparison(
-            examples.targets.get(task, [*unlabelled]), _answers(before, texts, task), _answers(after, texts, task)
+            examples.targets.get(task, [*unlabelled]),
+            *(_answers(model, texts, label_set.tasks[label_set.task_id(task)]) for model in (before, after)),
         )
         for task in tasks
     }
@@ -91,8 +94,13 @@ def compare(
         sheets.write_sheet(listed, out, overwrite)
 
 
-def _answers(model: "Model", texts: list[str], task: str) -> list["Target"]:
-    return [list(map(str, one)) if isinstance(one, list) else str(one) for one in model.predict(texts, task)]
+def _answers(model: "Model", texts: list[str], task: "Task") -> list["Target"]:
+    """In the spelling of `task`, since two trainings may each have settled on another one."""
+    from hf_labelemb.data.spellings import spelled_as
+
+    name = cache(lambda answer: answer if answer in task.positions else spelled_as(answer, task.names))
+    answers = model.predict(texts, task.name)
+    return [[name(str(tag)) for tag in one] if isinstance(one, list) else name(str(one)) for one in answers]
 
 
 def _in_words(target: "Target") -> str:

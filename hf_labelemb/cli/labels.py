@@ -34,24 +34,30 @@ def add(
     Name a label that the model has, and it learns that label's examples.
     """
     from hf_labelemb.data.columns import read_examples, read_labels_file
+    from hf_labelemb.data.examples import Examples, names_of
+    from hf_labelemb.data.spellings import with_one_spelling
     from hf_labelemb.training import label_edits, update
 
     if description and len(names or []) != 1:
         raise InputError("--description goes with exactly one name. For several labels, use --labels FILE.")
     with editing(model, out) as predictor:
         config, shots = predictor.model.config, defaultdict(list)
+        settings, task = config.provenance.get("settings", {}), task or config.default_task
+        described = {label.name: label for _, label in (read_labels_file(labels) if labels else [])}
         if examples:
             remembered = {"text": config.provenance.get("columns", {}).get("text", [])}
             columns = options.columns_over(
                 remembered, text=text_column, labels=label_column, tag_separator=tag_separator
             )
             rows = read_examples([examples], columns)[0]
-            for text, target in zip(rows.texts, next(iter(rows.targets.values())), strict=True):
-                for name in [target] if isinstance(target, str) else target or []:
+            rows = Examples(rows.texts, {task: next(iter(rows.targets.values()))})
+            if not settings.get("keep_label_spellings"):
+                preferred = [*(names or []), *described, settings.get("out_of_scope_label") or ""]
+                rows = with_one_spelling(rows, config.label_set, preferred)
+            for text, target in zip(rows.texts, rows.targets[task], strict=True):
+                for name in names_of(target):
                     shots[name].append(text)
-        found = {name: Label(name) for name in shots} | {
-            label.name: label for _, label in (read_labels_file(labels) if labels else [])
-        }
+        found = {name: Label(name) for name in shots} | described
         if names:
             added = [
                 found[label.name] if label.name in found and not description else label
@@ -61,7 +67,7 @@ def add(
             added = [
                 label
                 for name, label in found.items()
-                if (task or config.default_task, name) not in config.label_set.keys
+                if (task, name) not in config.label_set.keys and name != settings.get("out_of_scope_label")
             ]
         named = {label.name: shots[label.name] for label in added}
         predictor.model = update.add_or_teach(predictor, tuple(added), named, task, multi_label)
@@ -94,7 +100,7 @@ def merge(
     out: Out = None,
 ) -> None:
     """Make several labels one."""
-    from hf_labelemb.training.update import merge_labels
+    from hf_labelemb.training.merging import merge_labels
 
     with editing(model, out) as predictor:
         predictor.model = merge_labels(predictor, names, into, task)

@@ -94,7 +94,10 @@ def _build_task(
             examples, name, Counter({label: counts[label] for label in counts if not old or label not in old.positions})
         )
 
-    names = sorted(counts, key={"int": int, "float": float}.get(value_type, str))
+    try:
+        names = sorted(counts, key={"int": int, "float": float}.get(value_type, str))
+    except ValueError:  # a model of numbers is given a label of another kind
+        names = sorted(counts)
     labels = tuple(replace(described[label] or Label(label), name=label) for label in names)
     if old:
         return old.with_labels(old.labels + tuple(label for label in labels if label.name not in old.positions))

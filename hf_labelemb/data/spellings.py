@@ -47,12 +47,15 @@ def with_one_spelling(examples: Examples, known: LabelSet | None = None, preferr
         preferred: spellings that win next, such as those of a labels file. After them, the commonest one wins.
     """
     targets, parents, preferred = dict(examples.targets), dict(examples.parents), set(preferred)
+    value_types = dict(examples.value_types)
     for task, column in examples.targets.items():
         fixed = known.tasks[known.task_id(task)].positions if known and task in known.task_names else {}
         counts, renamed = label_counts(column), dict[str, str]()
         ranked = sorted(counts.keys() | preferred, key=lambda name: (name not in preferred, -counts[name], name))
         for twins in near_twins(dict.fromkeys([*fixed, *ranked])):
             renamed |= {name: twins[0] for name in twins[1:] if counts[name] and name not in {*fixed, *preferred}}
+        if task in parents:
+            parents[task] = _respelled_parents(parents[task], renamed, {*fixed, *counts} - renamed.keys())
         if not renamed:
             continue
         _report(renamed, counts)
@@ -62,9 +65,17 @@ def with_one_spelling(examples: Examples, known: LabelSet | None = None, preferr
             else target and renamed.get(target, target)
             for target in column
         ]
-        if task in parents:
-            parents[task] = {renamed.get(child, child): renamed.get(up, up) for child, up in parents[task].items()}
-    return replace(examples, targets=targets, parents=parents)
+        if value_types.get(task) in ("int", "bool") and not fixed:
+            value_types[task] = "str"  # no int is named `1.0`, and no bool `true`
+    return replace(examples, targets=targets, parents=parents, value_types=value_types)
+
+
+def _respelled_parents(parents: dict[str, str], renamed: dict[str, str], labels: set[str]) -> dict[str, str]:
+    """A child that is neither a label nor a parent is taken for the label that it is a spelling of."""
+    nodes, by_key = labels | {*parents.values()}, {spelling_key(label): label for label in sorted(labels)}
+    renamed = {child: by_key.get(spelling_key(child), child) for child in parents.keys() - nodes} | renamed
+    links = ((renamed.get(child, child), renamed.get(up, up)) for child, up in parents.items())
+    return {child: up for child, up in links if child != up}
 
 
 def _report(renamed: dict[str, str], counts: Counter[str]) -> None:

@@ -124,7 +124,8 @@ def scorable(
 ) -> tuple[TokenDataset, dict[str, list[str]]]:
     """Labelled rows in the model's own spelling and tokens, and by task the texts that are out of scope."""
     label_set = predictor.model.config.label_set
-    examples = with_one_spelling(examples, label_set, [out_of_scope_label or ""])
+    if not predictor.model.config.provenance.get("settings", {}).get("keep_label_spellings"):
+        examples = with_one_spelling(examples, label_set, [out_of_scope_label or ""])
     examples, out_of_scope_texts = without_label(examples, out_of_scope_label)
     label_set = with_unseen_labels(examples, label_set)
     dataset = TokenDataset.from_examples(examples, predictor.tokenize(examples.texts), label_set)

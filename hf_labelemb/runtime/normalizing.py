@@ -18,7 +18,8 @@ _SIGNED_ATTRIBUTION = r"(?:(?=[^\n]{0,200}\d)(?=[^\n]{0,200}@)[^\n]{1,200}|On [^
 _RULE = r"-{2,} ?\p{L}+[ '-]\p{L}[\p{L} ']{0,30}-{2,}[ \t\r]*\n"  # "-----Original Message-----"
 _HEADER = r"\*?\p{L}{2,12} ?:"
 _HEADERS = rf"{_HEADER}(?:[^\n]{{0,200}}@[^\n]{{0,200}}\n{_HEADER}[^\n]{{0,300}}\n|(?<=From:)[^\n]{{1,200}}\n){_HEADER}"
-_HISTORY = rf"[ \t]*(?!>)(?:{_RULE}|{_HEADERS}|{_SIGNED_ATTRIBUTION})"
+# Giving back part of a deep indent, one space at a time, would exceed the regex engine's limit on retries.
+_HISTORY = rf"(?>[ \t]*)(?!>)(?:{_RULE}|{_HEADERS}|{_SIGNED_ATTRIBUTION})"
 # True of every text in which the patterns above find something, and much quicker than they are.
 _MAY_QUOTE = re.compile(r"\n[ \t]*(?:>|--|\*?\w{2,12} ?:)|:[ \t\r]*\n")
 

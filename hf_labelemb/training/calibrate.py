@@ -9,10 +9,11 @@ import torch
 from torch import Tensor
 
 from hf_labelemb.data.examples import Examples
-from hf_labelemb.data.spellings import spelled_as
+from hf_labelemb.data.spellings import spelled_as, spelling_key
 from hf_labelemb.evaluation.assess import TaskEvaluation, metrics_of, scorable, score_all
 from hf_labelemb.evaluation.datasets import TokenDataset
 from hf_labelemb.models.base import LabelEmbeddingModel, Scores
+from hf_labelemb.models.configuration import LabelEmbeddingConfig
 from hf_labelemb.models.decisions import (
     Readings,
     decide,
@@ -33,6 +34,7 @@ MIN_ROWS = 20  # fewer say less than the defaults do
 _JUDGED_ANSWERS = 10  # a label needs this many for a precision of its own
 _WINDOW_PENALTY = 0.45  # as a share of the gap between the abstain threshold and a usual in-scope score
 _NEVER = 2.0  # a threshold that no probability reaches
+_BEFORE = ", before an update"
 
 
 @dataclass
@@ -182,13 +184,37 @@ def _unfitted(start: Decision, task: Task, settings: Settings) -> Decision:
     """With too few rows to fit on, a target precision is taken as the probability that an answer needs."""
     if not _has_target(start, settings):
         return start
-    logger.warning(f"Task {task.name!r} has too few rows to measure on, so its target cannot be checked.")
+    logger.warning(
+        f"Task {task.name!r} has too few rows to measure on, so its target cannot be checked. "
+        "Calibrate on more rows to meet it."
+    )
     if not (target := settings.target_precision):
         return start
     if start.positive_label or task.multi_label:
         names = [start.positive_label] if start.positive_label else task.names
         return replace(start, thresholds=start.thresholds | dict.fromkeys(names, target))
     return replace(start, min_score=target)
+
+
+def _retarget(config: LabelEmbeddingConfig, tasks: list[str], fitted: list[str], settings: Settings) -> None:
+    """Make the decisions that are not `fitted` again follow a new positive label or target, as far as they can."""
+    stored = stored_settings(config)
+    moved = spelling_key(stored["positive_label"] or "") != spelling_key(settings.positive_label or "")
+    if not moved and all(stored.get(key) == getattr(settings, key) for key in ("target_precision", "target_recall")):
+        return
+    for task in config.label_set.tasks:
+        old, positive = config.decisions.get(task.name), _positive_label(task, settings)
+        is_meant = positive or (task.name in tasks and settings.positive_label is None)
+        if old and task.name not in fitted and (is_meant or old.positive_label):
+            start = replace(
+                old,
+                positive_label=positive,
+                thresholds=old.thresholds if task.multi_label else {},
+                own_min_fits={name: fit for name, fit in old.own_min_fits.items() if fit > -_NEVER},
+                min_score=0.0,
+                own_min_scores={},
+            )
+            config.decisions[task.name] = _unfitted(start, task, settings)
 
 
 def calibrate(
@@ -200,13 +226,17 @@ def calibrate(
         The scores on the held-out rows, which `source` describes; empty if there are none.
     """
     config, found, source = model.config, {}, f"{held_out.row_count:,} {source}"
+    counted = {name: len(held_out.of_task(name)[0].known_to(config.label_set)) for name in held_out.parts}
+    fitted = [name for name in tasks if counted.get(name, 0) >= MIN_ROWS]
+    _retarget(config, tasks, fitted, settings)
     for name in tasks:
         task_id = config.task_id(name)
         task, counts = config.label_set.tasks[task_id], model.label_counts[config.label_set.rows(task_id)].cpu()
         chosen: dict[str, Any] = {"min_tags": settings.min_tags, "parent_fallback": settings.parent_fallback}
         chosen["positive_label"] = _positive_label(task, settings)
         items, readings = held_out.of_task(name) if name in held_out.parts else (None, None)
-        if items and readings and len(known := items.known_to(config.label_set)) >= MIN_ROWS:
+        if items and readings and name in fitted:
+            known = items.known_to(config.label_set)
             is_known = torch.isin(items.rows, known.rows)
             rows, start = (
                 Readings(*(part[is_known] for part in vars(readings).values())),
@@ -226,6 +256,18 @@ def calibrate(
     return metrics_of(found) | {"source": source} if found else {}
 
 
+def carry_decisions(model: LabelEmbeddingModel, new: Tensor, task_count: int) -> None:
+    """Note that the old tasks' decisions are from before, and spare new labels an abstain threshold made for others."""
+    config = model.config
+    for task_id, task in enumerate(config.label_set.tasks[:task_count]):
+        decision, is_new = config.decision(task_id), new[config.label_set.rows(task_id)].tolist()
+        lenient = min(decision.min_fit, UNFITTED_ABSTAIN_THRESHOLD)
+        own = {name: lenient for name, added in zip(task.names, is_new, strict=True) if added}
+        own |= {name: fit for name, fit in decision.own_min_fits.items() if name not in own or fit < lenient}
+        source = decision.source.removesuffix(_BEFORE) + _BEFORE * (decision.source != "defaults")
+        config.decisions[task.name] = replace(decision, own_min_fits=own, source=source)
+
+
 def recalibrate(predictor: Predictor, examples: Examples, given: dict[str, Any]) -> dict[str, Any]:
     """Fit a trained model's decisions to new labelled rows, and leave its weights as they are.
 
@@ -243,9 +285,12 @@ def recalibrate(predictor: Predictor, examples: Examples, given: dict[str, Any])
     settings = resolve(stored_settings(model.config) | given)
     check_targets(settings, model.config.label_set)
     rows, out_of_scope_texts = scorable(predictor, examples, settings.out_of_scope_label)
-    by_task = {model.config.label_set.tasks[task].name: len(items) for task, items in rows.by_task().items()}
+    label_set = model.config.label_set
+    by_task = {label_set.tasks[task].name: len(items.known_to(label_set)) for task, items in rows.by_task().items()}
     if few := [task for task, count in by_task.items() if count < MIN_ROWS]:
-        raise InputError(f"Calibrating takes at least {MIN_ROWS} labelled rows, but {few[0]!r} has {by_task[few[0]]}.")
+        raise InputError(
+            f"Calibrating takes at least {MIN_ROWS} rows with known labels, but {few[0]!r} has {by_task[few[0]]}."
+        )
     held_out = HeldOutScores()
     held_out.add(model, rows, {task: predictor.tokenize(texts) for task, texts in out_of_scope_texts.items()})
     scores = calibrate(model, list(by_task), held_out, settings, "calibration rows")

@@ -7,6 +7,7 @@ once the work is done, and Polyak's step size follows it down.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -20,6 +21,8 @@ from hf_labelemb.models.packed import Packed
 from hf_labelemb.models.rules import DEFAULT_THRESHOLD
 from hf_labelemb.training.rehearsal import Rehearsal
 from hf_labelemb.training.sampler import MultiTaskBatchSampler
+from hf_labelemb.training.settings import Settings
+from hf_labelemb.training.stages import run_stage
 from hf_labelemb.training.trainer import ZooTrainer
 
 _BATCH_ROWS = 32
@@ -97,7 +100,8 @@ class UpdateSteps(Dataset):
         else:
             sizes = torch.tensor([float(len(items)) for items in self.rows.values()])
             task_id = list(self.rows)[int(sizes.multinomial(1, generator=random))]
-        texts, inputs = [], {}
+        texts: list[Packed] = []
+        inputs: dict[str, Any] = {}
         if items := self.rows.get(task_id):
             batch = items.take(torch.randperm(len(items), generator=random)[:_BATCH_ROWS])
             texts.append(batch.texts())
@@ -199,3 +203,19 @@ class UpdateTrainer(ZooTrainer):
             loss = loss + weight * divergence(logits[count:], inputs["rehearsed"], task.multi_label)
         self.polyak.loss = float(self.accelerator.reduce(loss.detach().clamp(min=0), "mean"))
         return loss
+
+
+def teach(
+    model: LabelEmbeddingModel,
+    settings: Settings,
+    steps: UpdateSteps,
+    learning: Tensor,
+    checkpoints: Path | None = None,
+    title: str = "Updating",
+) -> None:
+    """Take the `steps`. `learning` masks the labels whose own weights may change."""
+    one_pass = {"epochs": 1, "min_steps": 0, "batch_size": 1, "gradient_accumulation_steps": 1}
+    polyak = {"learning_rate": 1.0, "schedule": "linear", "warmup_share": 0.0, "max_grad_norm": 0.0}
+    stage = settings.model_copy(update=one_pass | polyak)
+    options: dict[str, Any] = {"metric": "", "title": title, "checkpoints": checkpoints}
+    run_stage(UpdateTrainer, model, stage, steps, None, learning=learning, **options)
