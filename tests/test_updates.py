@@ -208,3 +208,8 @@ def test_compare_looks_past_the_spelling_of_a_label(trained, run, tmp_path):
     TextClassifier.from_pretrained(trained()).rename_label("tech", "Tech").save_pretrained(tmp_path / "new")
     rows = toy.write_csv(tmp_path / "a.csv", text=TEXTS, label=LABELS)
     assert json.loads(run("compare", trained(), tmp_path / "new", rows, "--json")[1])["changes"] == []
+
+
+def test_an_update_that_asks_too_much_does_not_wreck_a_transformer(encoder):
+    classifier = TextClassifier.zero_shot(list(toy.TOPICS), encoder=encoder).update(*toy.tickets(30))
+    assert classifier.score(*toy.tickets(30)) >= 0.5  # a wrecked one gives every text the same label

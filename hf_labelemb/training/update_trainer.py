@@ -34,6 +34,7 @@ _NEW_LABEL_MARGIN = 9.0  # for a label with one row; the more rows, the less eac
 _RETRAINING_MARGIN = 6.0  # when nearly all rows of all labels are new
 _BIGRAM_PREFERENCE = 4.0  # few other texts share a pair of tokens, so a change there breaks least
 _INSISTENCE, _INSISTED_ROWS = 20.0, 64
+_LONGEST_STEP = 0.03  # of a transformer, as a share of the length of its weights
 _FEWEST_STEPS = 30
 _ROWS_PER_FURTHER_STEP = 1.5
 _MOST_FURTHER_STEPS = 50
@@ -43,12 +44,13 @@ _MERGING_STEPS = {True: 60, False: 300}
 class PolyakSGD(torch.optim.Optimizer):
     """Steps as far along the gradient as would bring `loss` to zero if it were linear, times the learning rate.
 
-    A group's `preference` multiplies its part of the gradient.
+    A group's `preference` multiplies its part of the gradient. No step is longer than `longest`: where the loss cannot
+    reach zero, steps would otherwise grow as the gradient fades, until the weights are wrecked.
     """
 
-    def __init__(self, groups: list[dict[str, Any]], lr: float) -> None:
+    def __init__(self, groups: list[dict[str, Any]], lr: float, longest: float = math.inf) -> None:
         super().__init__(groups, {"lr": lr})
-        self.loss = 0.0
+        self.loss, self.longest = 0.0, longest
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
@@ -62,8 +64,9 @@ class PolyakSGD(torch.optim.Optimizer):
             group["preference"] * float((gradient.values() if gradient.is_sparse else gradient).norm()) ** 2
             for _, gradient, group in moves
         )
+        loss = min(self.loss, self.longest * math.sqrt(slope + 1e-8))
         for parameter, gradient, group in moves:
-            parameter.add_(gradient, alpha=-group["lr"] * group["preference"] * self.loss / (slope + 1e-8))
+            parameter.add_(gradient, alpha=-group["lr"] * group["preference"] * loss / (slope + 1e-8))
 
 
 @dataclass(frozen=True)
@@ -168,7 +171,11 @@ class UpdateTrainer(ZooTrainer):
             for name, parameter in self.model.named_parameters()
             if parameter.requires_grad
         ]
-        self.polyak = PolyakSGD(groups, self.args.learning_rate)
+        longest = math.inf
+        if self.model.config.encoder_type == "transformer" and self.train_dataset.rows:  # a merge aims at no margin
+            weights = (one.detach() for one in self.model.parameters() if one.requires_grad)
+            longest = _LONGEST_STEP * math.hypot(*(float(one.norm()) for one in weights))
+        self.polyak = PolyakSGD(groups, self.args.learning_rate, longest)
         self.polyak.register_step_pre_hook(self._keep_other_labels)
         self.optimizer = self.polyak
         return self.polyak
