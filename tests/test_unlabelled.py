@@ -113,9 +113,11 @@ def test_a_student_takes_the_labels_of_a_saved_teacher_and_is_not_scored_on_its_
         make().fit(["a", "b"], ["tech", "other"], unlabelled=POOL, teacher=teacher)
 
 
-def test_a_model_abstains_on_what_its_teacher_found_stray(encoder, monkeypatch):
+def test_a_model_is_unsure_of_what_its_teacher_found_stray(encoder, monkeypatch):
     chance = random.Random(0)
     strays = [toy.sentence(chance.sample(toy.UNSEEN_TOPIC, 2), chance) for _ in range(130)]
+
+    forced = zero_shot(encoder, pool=POOL + strays[:100]).predict_proba(strays[100:]).max(1).mean()
 
     def lesson(self, task_id, labelled, real=teachers.NeighbourTeacher.lesson):
         found = real(self, task_id, labelled)  # a random encoder's cosines cannot show what is stray
@@ -123,8 +125,8 @@ def test_a_model_abstains_on_what_its_teacher_found_stray(encoder, monkeypatch):
 
     monkeypatch.setattr(teachers.NeighbourTeacher, "lesson", lesson)
     classifier = zero_shot(encoder, pool=POOL + strays[:100])
-    assert np.mean([answer.abstained for answer in classifier.classify(strays[100:])]) > 0.5
-    assert np.mean([answer.abstained for answer in classifier.classify(TEST[0])]) < 0.1
+    assert classifier.predict_proba(strays[100:]).max(1).mean() < forced - 0.1
+    assert classifier.predict_proba(TEST[0]).max(1).mean() > 0.75
 
 
 def test_soft_targets_train_every_architecture(make, architecture):
