@@ -125,7 +125,7 @@ def suggested_fast(data: Path) -> list[Row]:
 
 
 def suggested_pool(data: Path) -> list[Row]:
-    return _curves(data, "accurate", SEEDS[:1], _TRAINED_ROWS_PER_LABEL, with_pool=True)
+    return _curves(data, "fast", SEEDS[:1], {"suggested": (8,)}, with_pool=True)
 
 
 def suggested_rare_labels(data: Path) -> list[Row]:

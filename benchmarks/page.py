@@ -70,7 +70,9 @@ def page() -> str:
     template = Template(Path(__file__).with_name("results.md.jinja").read_text("utf-8"), undefined=StrictUndefined)
     frames = {name: pd.DataFrame(suite["rows"]) for name, suite in suites.items()}
     helpers = {"table": table, "means": means, "percents": percents, "concat": pd.concat}
-    return template.render(frames | helpers, machines=hardware.groupby(hardware).groups) + "\n"
+    # Running a suite again drops its `release`.
+    older = [name for name, suite in suites.items() if "release" in suite]
+    return template.render(frames | helpers, older=older, machines=hardware.groupby(hardware).groups) + "\n"
 
 
 def write_page() -> None:

@@ -24,7 +24,7 @@ def fast(data: Path) -> list[Row]:
     rows = []
     for corpus in ("ag_news", *INTENT_CORPORA):
         rows += [measure_peer(data, corpus, peer) for peer in ("fastText", "model2vec", "SVM")]
-        rows += [measure_ours(data, corpus, "fast", seed) for seed in SEEDS]
+        rows.append(measure_ours(data, corpus, "fast"))
     return rows
 
 

@@ -7,14 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.corpora import OUT_OF_SCOPE, Corpus, Row, few_shot, labels_of, read, texts_of
-from benchmarks.harness import measure_peer
 from benchmarks.measure import seconds
 from benchmarks.ours import fitted, kept, scores_on, with_defaults
 from benchmarks.peer_suites import INTENT_CORPORA, SEEDS
 from hf_labelemb import ARCHITECTURES, TextClassifier
 
-FAST_CORPORA = (*INTENT_CORPORA, "ag_news", "dbpedia14", "ohsumed", "thucnews_titles", "reuters21578", "goemotions")
-SVM_CORPORA = ("dbpedia14", "ohsumed", "thucnews_titles", "reuters21578")  # `fast` has it on three more
 ACCURATE_CORPORA = (*INTENT_CORPORA, "ag_news", "thucnews_titles", "sib200_ja", "reuters21578", "goemotions")
 
 
@@ -30,16 +27,11 @@ def _quality(data: Path, corpus: str, preset: str, seed: int) -> Row:
 
 
 def quality_fast(data: Path) -> list[Row]:
-    return [_quality(data, corpus, "fast", seed) for corpus in FAST_CORPORA for seed in SEEDS]
+    return [_quality(data, corpus, "fast", 0) for corpus in INTENT_CORPORA]
 
 
 def quality_accurate(data: Path) -> list[Row]:
     return [_quality(data, corpus, "accurate", 0) for corpus in ACCURATE_CORPORA]
-
-
-def quality_svm(data: Path) -> list[Row]:
-    rows = [measure_peer(data, corpus, "SVM") for corpus in SVM_CORPORA]
-    return [{key: value for key, value in row.items() if not key.endswith(("seconds", "second"))} for row in rows]
 
 
 def new_labels(data: Path) -> list[Row]:

@@ -13,7 +13,7 @@ from hf_labelemb import TextClassifier
 
 PRESETS = ("fast", "accurate")
 _POSITIVES = {"sms_spam": "spam", "ag_news": "Sports", "dbpedia14": "Company", "hate_offensive": "hate speech"}
-_SKEWED, _SKEWED_ROWS = ("massive_en", "hate_offensive", "sms_spam"), 3000
+_SKEWED, _SKEWED_ROWS = ("massive_en", "hate_offensive", "sms_spam"), 2000
 
 
 def _banking(data: Path, preset: str) -> TextClassifier:

@@ -63,7 +63,6 @@ _ALL = [
     pool_suites.pool_memory,
     quality_suites.quality_fast,
     quality_suites.quality_accurate,
-    quality_suites.quality_svm,
     quality_suites.new_labels,
     quality_suites.long_threads,
     quality_suites.evidence,
