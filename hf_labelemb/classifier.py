@@ -305,7 +305,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         Returns:
             This classifier.
         """
-        from hf_labelemb.training.update import merge_labels
+        from hf_labelemb.training.merging import merge_labels
 
         self.predictor.model = merge_labels(self.predictor, [label.name for label in as_labels(labels)], into, task)
         return self

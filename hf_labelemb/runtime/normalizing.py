@@ -14,12 +14,12 @@ QUOTE_MARKERS = ("⸄", "⸅")
 _QUOTE_SIGN = r"(?<![^\n])[ \t]*>"
 # "On 3 May 2026, Ana wrote:" in any language. Without > lines after it, it must hold both a date and a sender.
 _ATTRIBUTION = r"(?=[^\n]{0,200}(?:\d:\d\d|@|\b20\d\d\b))[^\n]{1,200}:[ \t\r]*"
-_SIGNED_ATTRIBUTION = r"(?:(?=[^\n]{0,200}\d)(?=[^\n]{0,200}@)[^\n]{1,200}|On [^\n]{1,200} wrote):[ \t\r]*\n"
+_SIGNED_ATTRIBUTION = r"(?:(?=[^\n]{0,200}\d)(?=[^\n]{0,200}@)[^\n]{1,200}|On [^\n]{1,200} wrote):[ \t\r]*"
 _RULE = r"-{2,} ?\p{L}+[ '-]\p{L}[\p{L} ']{0,30}-{2,}[ \t\r]*\n"  # "-----Original Message-----"
 _HEADER = r"\*?\p{L}{2,12} ?:"
 _HEADERS = rf"{_HEADER}(?:[^\n]{{0,200}}@[^\n]{{0,200}}\n{_HEADER}[^\n]{{0,300}}\n|(?<=From:)[^\n]{{1,200}}\n){_HEADER}"
 # Giving back part of a deep indent, one space at a time, would exceed the regex engine's limit on retries.
-_HISTORY = rf"(?>[ \t]*)(?!>)(?:{_RULE}|{_HEADERS}|{_SIGNED_ATTRIBUTION})"
+_OWN_LINE = r"(?>[ \t]*)(?!>)"
 # True of every text in which the patterns above find something, and much quicker than they are.
 _MAY_QUOTE = re.compile(r"\n[ \t]*(?:>|--|\*?\w{2,12} ?:)|:[ \t\r]*\n")
 
@@ -58,13 +58,16 @@ def tidy_characters(backend: Tokenizer, lowercase: bool) -> None:
 def mark_quoted_mail(backend: Tokenizer) -> list[int]:
     """Put a token before and after what an email quotes, and return the ids of the two.
 
-    A line that starts with > is quoted, and so is all that follows the header of an earlier message.
+    A line that starts with > is quoted, and so is all that follows the header of an earlier message. The line that
+    says who wrote it is left out, or it would drown a short quoted request.
     """
     opens, closes = QUOTE_MARKERS
     # Each pattern consumes a character: tokenizers cannot keep the offsets of a text that grows at one of its ends.
     patterns = {
-        rf"(?:{_QUOTE_SIGN}[^\n]*|(?<=\n){_ATTRIBUTION}(?=\n\s*>))\K\n": f" {closes}\n",
-        rf"\n(?=[ \t]*[^>\s][^\n]* {closes}\n|{_HISTORY})": f"\n{opens} ",
+        rf"\n{_OWN_LINE}{_ATTRIBUTION}(?=\n\s*>)": "\n",
+        rf"\n{_OWN_LINE}{_SIGNED_ATTRIBUTION}(?=\n\s*>)": "\n",
+        rf"{_QUOTE_SIGN}[^\n]*\K\n": f" {closes}\n",
+        rf"\n(?:{_OWN_LINE}(?:{_RULE}|{_SIGNED_ATTRIBUTION}(?=\n))|(?={_OWN_LINE}{_HEADERS}))": f"\n{opens} ",
         _QUOTE_SIGN: f"{opens} ",
     }
     _put_first(backend, [normalizers.Replace(Regex(pattern), content) for pattern, content in patterns.items()])

@@ -25,7 +25,7 @@ from hf_labelemb.models.label_set import LabelSet, Task
 from hf_labelemb.models.packed import Packed
 from hf_labelemb.models.rules import UNFITTED_ABSTAIN_THRESHOLD, Decision
 from hf_labelemb.runtime.predictor import Predictor
-from hf_labelemb.training.settings import Settings, resolve, stored_settings
+from hf_labelemb.training.settings import Settings, resolve, stored_settings, with_one_target
 from hf_labelemb.training.thresholds import fit_abstain_threshold, fit_calibration, fit_cut, fit_thresholds
 
 logger = logging.getLogger(__name__)
@@ -280,9 +280,7 @@ def recalibrate(predictor: Predictor, examples: Examples, given: dict[str, Any])
         The scores on these rows, which the model's card will show.
     """
     model, given = predictor.model.eval(), {key: value for key, value in given.items() if value is not None}
-    if given.keys() & {"target_precision", "target_recall"}:
-        given = {"target_precision": None, "target_recall": None} | given
-    settings = resolve(stored_settings(model.config) | given)
+    settings = resolve(stored_settings(model.config) | with_one_target(given))
     check_targets(settings, model.config.label_set)
     rows, out_of_scope_texts = scorable(predictor, examples, settings.out_of_scope_label)
     label_set = model.config.label_set

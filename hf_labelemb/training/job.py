@@ -11,7 +11,7 @@ import numpy as np
 from hf_labelemb.data.checks import build_label_set
 from hf_labelemb.data.examples import Examples
 from hf_labelemb.data.parents import with_parents
-from hf_labelemb.data.spellings import with_one_spelling
+from hf_labelemb.data.spellings import spelled_as, with_one_spelling
 from hf_labelemb.evaluation.assess import without_label
 from hf_labelemb.models.configuration import LabelEmbeddingConfig
 from hf_labelemb.models.errors import InputError, quoted
@@ -20,7 +20,14 @@ from hf_labelemb.persistence.loading import quiet_transformers
 from hf_labelemb.runtime.predictor import Predictor
 from hf_labelemb.training.calibrate import check_targets
 from hf_labelemb.training.pool import Pool, Unlabelled, distinct_texts, labels_to_teach, sampled, without_blank_rows
-from hf_labelemb.training.settings import Settings, given_preset, resolve, stored_settings, with_exact_epochs
+from hf_labelemb.training.settings import (
+    Settings,
+    given_preset,
+    resolve,
+    stored_settings,
+    with_exact_epochs,
+    with_one_target,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -55,6 +62,8 @@ def plan(
     """Resolve the `given` settings, and check the rows and build their label set. No encoder is loaded yet."""
     settings = _update_settings(given, base.model.config) if base else _new_settings(given, _labelled_bytes(examples))
     if not settings.keep_label_spellings:
+        known = [name for _, name in base.model.config.label_set.keys] if base else []
+        described = [(task, replace(label, name=spelled_as(label.name, known))) for task, label in described]
         preferred = [label.name for _, label in described] + [settings.out_of_scope_label or ""]
         examples = with_one_spelling(examples, base.model.config.label_set if base else None, preferred)
     in_scope, _ = without_label(examples, settings.out_of_scope_label)
@@ -91,7 +100,7 @@ def _update_settings(given: dict[str, Any], config: LabelEmbeddingConfig) -> Set
     fixed |= {key: stored[key] for key in ("preset", "encoder") if key in stored}
     if changed := [key for key in given.keys() & fixed.keys() if given[key] != fixed[key]]:
         raise InputError(f"A hot update keeps the model's {quoted(changed)}. Leave that out, or train a new model.")
-    return resolve(stored | {"task_weights": {}} | with_exact_epochs(given) | fixed)
+    return resolve(stored | {"task_weights": {}} | with_exact_epochs(with_one_target(given)) | fixed)
 
 
 def _labelled_bytes(examples: Examples) -> int:

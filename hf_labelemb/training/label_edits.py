@@ -164,5 +164,7 @@ def rename_label(model: LabelEmbeddingModel, old: Any, new: Any, task_name: str 
     task = task.with_labels(tuple(map(under_new_name, task.labels)))
     config.label_set, config.default_task = config.label_set.with_task(task), config.default_task
     config.decisions[task.name] = decision
+    if decision.positive_label and "settings" in config.provenance:
+        config.provenance["settings"]["positive_label"] = decision.positive_label
     config.provenance.pop("scores", None)
     return model

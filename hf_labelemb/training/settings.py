@@ -167,6 +167,12 @@ def stored_settings(config: LabelEmbeddingConfig) -> dict[str, Any]:
     return stored | {"positive_label": positive, "architecture": config.model_type}
 
 
+def with_one_target(given: dict[str, Any]) -> dict[str, Any]:
+    """A new target replaces a model's old one, of either kind."""
+    no_target = dict.fromkeys(("target_precision", "target_recall"))
+    return no_target | given if given.keys() & no_target.keys() else given
+
+
 def refuse_unknown(values: dict[str, Any], known: list[str], owner: str) -> None:
     for key in values.keys() - known:
         near = difflib.get_close_matches(str(key), known)

@@ -20,7 +20,6 @@ from hf_labelemb.training import label_edits
 from hf_labelemb.training.calibrate import HeldOutScores, calibrate, carry_decisions
 from hf_labelemb.training.initialise import class_means, start_labels
 from hf_labelemb.training.job import Job, plan
-from hf_labelemb.training.merging import merge_labels as merge_labels
 from hf_labelemb.training.prepare import prepare
 from hf_labelemb.training.rehearsal import Rehearsal, rehearsal_for
 from hf_labelemb.training.settings import Settings
