@@ -152,8 +152,10 @@ def test_tags_give_one_loss_as_ints_bools_and_floats(trained):
     model, ids = TextClassifier.from_pretrained(trained(tags=True)).model, torch.tensor([[12, 13]])
     assert len({model(ids, labels=torch.tensor([[1, 0, 1]]).to(kind)).loss.item() for kind in (int, bool, float)}) == 1
     assert list(model(ids, labels=torch.tensor([[1, 0, 1]]))) == ["loss", "logits"]
+    single = TextClassifier.from_pretrained(trained()).model
+    assert single(ids, labels=torch.tensor([[0.0, 1.0, 0.0]])).loss == single(ids, labels=torch.tensor([1])).loss
     with pytest.raises(InputError, match="single-label"):
-        TextClassifier.from_pretrained(trained()).model(ids, labels=torch.tensor([[0.0, 1.0, 0.0]]))
+        single(ids, labels=torch.tensor([[0, 1, 0]]))
 
 
 def test_task_and_class_weights_scale_the_loss(make):

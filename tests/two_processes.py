@@ -7,12 +7,13 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from hf_labelemb.cli import main, train
+from hf_labelemb.cli import main
+from hf_labelemb.persistence import saving
 from hf_labelemb.training.callbacks import ShowProgress
 
 folder, kill_at, jobs = Path(sys.argv[1]), int(sys.argv[2]), json.loads(sys.argv[3])
 notes = {"world_sizes": [], "saves": 0, "weights": []}
-save_folder = train.save_folder
+save_folder = saving.save_folder
 
 
 def on_step_end(self, args, state, control, model, **_):
@@ -28,7 +29,7 @@ def counted(*arguments):
     save_folder(*arguments)
 
 
-ShowProgress.on_step_end, train.save_folder = on_step_end, counted
+ShowProgress.on_step_end, saving.save_folder = on_step_end, counted
 for job in jobs:
     with suppress(SystemExit):
         main(["train", *job])

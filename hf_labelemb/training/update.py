@@ -1,5 +1,6 @@
 """Hot updates: teaching a trained model new rows, labels and tasks, with none of its old rows."""
 
+import copy
 import logging
 from collections import defaultdict
 from collections.abc import Mapping
@@ -66,6 +67,38 @@ def _with_new_labels(
     return replace(rehearsal, logits=torch.cat([rehearsal.logits, logits - handicaps], dim=1))
 
 
+def _accuracy(model: LabelEmbeddingModel, rows: TokenDataset) -> float:
+    return metrics_of(evaluate_tasks(model, rows), ranking=False)["accuracy"]
+
+
+def _teach_until_learned(
+    model: LabelEmbeddingModel, settings: Settings, steps: UpdateSteps, new: Tensor, rows: TokenDataset, job: Job
+) -> None:
+    for attempt in range(1, _MOST_ATTEMPTS + 1):
+        teach(model, settings, steps, new, job.checkpoints, "Updating" + f", attempt {attempt}" * (attempt > 1))
+        if len(rows) > _FEW_ROWS or _accuracy(model, rows) >= _LEARNED:
+            return
+
+
+def _teach_if_it_helps(
+    model: LabelEmbeddingModel,
+    settings: Settings,
+    steps: UpdateSteps,
+    new: Tensor,
+    rows: TokenDataset,
+    validation: TokenDataset | None,
+    job: Job,
+) -> None:
+    """New tasks may do as well on the encoder as it is, which costs the old tasks nothing."""
+    checks = validation.known_to(model.config.label_set) if validation else rows
+    before, weights = _accuracy(model, checks), copy.deepcopy(model.state_dict())
+    if before >= _LEARNED and not validation:
+        return
+    _teach_until_learned(model, settings, steps, new, rows, job)
+    if _accuracy(model, checks) < before + (before * (1 - before) / len(checks)) ** 0.5:
+        model.load_state_dict(weights)
+
+
 @quiet_transformers()
 def update(job: Job, base: Predictor) -> LabelEmbeddingModel:
     """Teach a copy of the `base` model the rows of `job`, and report how many of them it then gets right."""
@@ -94,11 +127,10 @@ def update(job: Job, base: Predictor) -> LabelEmbeddingModel:
     )
     if settings.epochs:
         steps = UpdateSteps(rows, rehearsals, novelty.cpu(), settings.epochs, model.pads, settings.seed)
-        teach(model, settings, steps, new, job.checkpoints)
-        for attempt in range(2, _MOST_ATTEMPTS + 1):
-            if len(training) > _FEW_ROWS or metrics_of(evaluate_tasks(model, training), False)["accuracy"] >= _LEARNED:
-                break
-            teach(model, settings, steps, new, job.checkpoints, f"Updating, attempt {attempt}")
+        if min(rows) < old_count:
+            _teach_until_learned(model, settings, steps, new, training, job)
+        else:
+            _teach_if_it_helps(model, settings, steps, new, training, validation, job)
     model.label_centroids[new] = class_means(model, training)[new]
 
     held_out = HeldOutScores()
