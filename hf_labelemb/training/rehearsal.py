@@ -49,7 +49,7 @@ def _keywords(model: LabelEmbeddingModel, tokenizer: Any, task_id: int) -> list[
         scores = score_all(model, Packed(part, torch.ones_like(part)).to(model.device), task_id, bf16=True)
         # A cosine ignores a vector's length, but within a text a longer vector counts for more.
         leads = (scores.logits - scores.logits.mean(0)) * scores.embeddings.norm(dim=1, keepdim=True)
-        values, places = leads.cpu().topk(min(_KEYWORDS, max(1, len(part) // 10)), dim=0)
+        values, places = leads.cpu().topk(min(_KEYWORDS, max(1, len(part) // 8)), dim=0)
         best_values.append(values)
         best_ids.append(part[places])
     order = torch.cat(best_values).argsort(0, descending=True)[:_KEYWORDS]
