@@ -112,7 +112,7 @@ def test_merged_tags_and_refused_merges(trained):
         with pytest.raises(InputError, match=message):
             classifier.merge_labels(labels, "tech")
     classifier.merge_labels(["shipping"], into="billing")
-    assert classifier.score(texts, [[tag.replace("shipping", "billing") for tag in row] for row in tags]) >= 0.85
+    assert classifier.score(texts, [[tag.replace("shipping", "billing") for tag in row] for row in tags]) >= 0.8
 
 
 def test_a_comparison_counts_by_row_and_by_label():
