@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby, pairwise
 
-from hf_labelemb.data.examples import Examples, Target
+from hf_labelemb.data.examples import Examples, Target, names_of
 from hf_labelemb.data.targets import known_task
 from hf_labelemb.data.texts import label_name
 from hf_labelemb.models.errors import InputError
@@ -27,7 +27,7 @@ def with_row_parents(examples: Examples, above: Sequence[Sequence[str]], label_s
     targets, parents = dict(examples.targets), {}
     for name, column in examples.targets.items():
         rows = [
-            [(*filter(None, steps), label) for label in ([target] if isinstance(target, str) else target or [])]
+            [(*filter(None, steps), label) for label in names_of(target)]
             for steps, target in zip(above, column, strict=True)
         ]
         leaves, parents[name] = _name_nodes({path for row in rows for path in row}, known_task(label_set, name))

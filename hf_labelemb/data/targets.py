@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from hf_labelemb.data.examples import Examples, Target
+from hf_labelemb.data.examples import Examples, Target, names_of
 from hf_labelemb.data.limits import MAX_TASKS
 from hf_labelemb.models.errors import InputError, quoted
 from hf_labelemb.models.label_set import DEFAULT_TASK, LabelSet, Task
@@ -47,7 +47,7 @@ def conform(examples: Examples, label_set: LabelSet) -> Examples:
 def _conformed(target: Target, task: Task, where: Callable[[int], str], row: int) -> Target:
     if target is None:
         return None
-    names = [_spelled(name, task) for name in ([target] if isinstance(target, str) else target)]
+    names = [_spelled(name, task) for name in names_of(target)]
     if task.multi_label:
         return names
     if len(names) > 1:

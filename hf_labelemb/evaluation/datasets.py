@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from hf_labelemb.data.examples import Examples
+from hf_labelemb.data.examples import Examples, names_of
 from hf_labelemb.models.base import NOT_LABELLED
 from hf_labelemb.models.configuration import LabelEmbeddingConfig
 from hf_labelemb.models.errors import InputError
@@ -42,7 +42,7 @@ class TokenDataset(Dataset):
                 if target is not None:
                     rows.append(row)
                     task_ids.append(task_id)
-                    gold.append([positions[target]] if isinstance(target, str) else [positions[tag] for tag in target])
+                    gold.append([positions[label] for label in names_of(target)])
         weights = None if examples.weights is None else torch.tensor(examples.weights)
         weights = None if weights is None else weights / weights[weights > 0].mean()
         return cls(

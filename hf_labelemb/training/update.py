@@ -91,9 +91,10 @@ def _teach_if_it_helps(
 ) -> None:
     """New tasks may do as well on the encoder as it is, which costs the old tasks nothing."""
     checks = validation.known_to(model.config.label_set) if validation else rows
-    before, weights = _accuracy(model, checks), copy.deepcopy(model.state_dict())
+    before = _accuracy(model, checks)
     if before >= _LEARNED and not validation:
         return
+    weights = copy.deepcopy(model.state_dict())
     _teach_until_learned(model, settings, steps, new, rows, job)
     if _accuracy(model, checks) < before + (before * (1 - before) / len(checks)) ** 0.5:
         model.load_state_dict(weights)
