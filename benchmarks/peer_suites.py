@@ -16,7 +16,7 @@ from benchmarks.peers import FastText, SetFit
 from hf_labelemb import Label, TextClassifier
 
 SEEDS = (0, 1, 2)
-_TIMED_SEEDS = range(int(os.environ.get("BENCHMARK_RUNS", len(SEEDS))))
+_PEER_SEEDS = range(int(os.environ.get("BENCHMARK_RUNS", len(SEEDS))))
 INTENT_CORPORA = ("banking77", "clinc150")
 PEER_CORPORA = ("ag_news", *INTENT_CORPORA)
 FEW_SHOT_CORPORA, SHOTS = ("banking77_fewshot", "clinc150_fewshot"), 5
@@ -28,7 +28,7 @@ NLI_MODEL = "facebook/bart-large-mnli"
 def fast(data: Path) -> list[Row]:
     """The systems take turns in each run, so that a ratio compares timings of the same minutes."""
     rows = []
-    for corpus, seed in product(PEER_CORPORA, _TIMED_SEEDS):
+    for corpus, seed in product(PEER_CORPORA, _PEER_SEEDS):
         rows += [measure_peer(data, corpus, peer, seed=seed) for peer in ("fastText", "model2vec", "SVM")]
         # Its most accurate settings may be slow ones, which would flatter our ratios.
         quick = measure_peer(data, corpus, "fastText", None, seed, **FastText.candidates[0])
@@ -49,7 +49,7 @@ def time_to_fasttext(data: Path) -> list[Row]:
         corpus, bar = Corpus.load(data, name), peer_search(data, name, "fastText")["validation_accuracy"]
         enough = (count for count in range(1, _MOST_EPOCHS) if _brief_fit(*corpus.held_out(), count)["accuracy"] >= bar)
         epochs = next(enough, _MOST_EPOCHS)
-        for seed in _TIMED_SEEDS:
+        for seed in _PEER_SEEDS:
             peer = measure_peer(data, name, "fastText", seed=seed)
             theirs = {"fasttext_accuracy": peer["accuracy"], "fasttext_seconds": peer["fit_seconds"]}
             rows.append({"corpus": name, "seed": seed, **_brief_fit(corpus.train, corpus.test, epochs, seed), **theirs})
@@ -60,7 +60,7 @@ def few_shot_pace(data: Path) -> list[Row]:
     """Ours beside SetFit in each run. SetFit's fit is extrapolated from two short ones, which part its fixed costs."""
     corpus, rows = FEW_SHOT_CORPORA[0], []
     steps = len(Corpus.load(data, corpus, SHOTS).train) * 2 * SetFit.ITERATIONS / SetFit.BATCH
-    for seed in _TIMED_SEEDS:
+    for seed in _PEER_SEEDS:
         short, long = (measure_peer(data, corpus, "SetFit", SHOTS, seed, max_steps=count) for count in _SETFIT_STEPS)
         pace = (long["fit_seconds"] - short["fit_seconds"]) / (_SETFIT_STEPS[1] - _SETFIT_STEPS[0])
         theirs = long | {"fit_seconds": long["fit_seconds"] + pace * (steps - _SETFIT_STEPS[1]), "accuracy": None}
@@ -84,10 +84,10 @@ def ours_on_few(data: Path, corpus: str, preset: str, seed: int) -> Row:
 
 
 def few_shot_setfit(data: Path) -> list[Row]:
-    """Apart from `few_shot_ours`, because each run takes a quarter of an hour or more without a GPU."""
+    """Apart from `few_shot_ours`, because each run takes about ten minutes of a core."""
     return [
         setfit_on_few(data, corpus, seed, names)
-        for corpus, names, seed in product(FEW_SHOT_CORPORA, (False, True), SEEDS)
+        for corpus, names, seed in product(FEW_SHOT_CORPORA, (False, True), _PEER_SEEDS)
     ]
 
 

@@ -9,7 +9,8 @@ import re
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -177,14 +178,17 @@ class SetFit:
     """SetFit by its paper's recipe: 20 pair iterations, one epoch, batch 16, a logistic head.
 
     With `label_names`, each label's name is one more training row, so that it is told all that our models are.
+    It has no option for bf16 on a CPU, so it gets the autocast that `accurate` uses, in training and for batches.
     """
 
     ITERATIONS, BATCH = 20, 16
 
     def __init__(self, seed: int, max_steps: int = -1, label_names: bool = False) -> None:
+        import torch
         from setfit import SetFitModel
 
-        self.label_names = label_names
+        has_bf16 = any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_bf16")))
+        self.autocast, self.label_names = partial(torch.autocast, "cpu", torch.bfloat16, has_bf16), label_names
         self.options = {"seed": seed, "max_steps": max_steps, "num_epochs": 1, "save_strategy": "no"}
         self.options["report_to"] = "none"
         self.model = SetFitModel.from_pretrained(SENTENCE_ENCODER)
@@ -195,9 +199,11 @@ class SetFit:
 
         names = sorted(set(labels)) if self.label_names else []
         texts, labels = texts + [name.replace("_", " ") for name in names], labels + names
-        with tempfile.TemporaryDirectory() as folder:
+        # The cache would keep the first step's weights throughout.
+        with tempfile.TemporaryDirectory() as folder, self.autocast(cache_enabled=False):
             arguments = TrainingArguments(folder, batch_size=self.BATCH, num_iterations=self.ITERATIONS, **self.options)
             Trainer(self.model, arguments, Dataset.from_dict({"text": texts, "label": labels})).train()
 
     def predict(self, texts: list[str]) -> list[Any]:
-        return list(self.model.predict(texts))
+        with self.autocast() if len(texts) > 1 else nullcontext():
+            return list(self.model.predict(texts))
