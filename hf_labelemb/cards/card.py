@@ -12,9 +12,10 @@ from hf_labelemb.cards.details import NO_LINKS, Links, details_of
 from hf_labelemb.cards.left_behind import left_behind
 from hf_labelemb.data.inputs import as_texts
 from hf_labelemb.evaluation.scores import headline
-from hf_labelemb.models.base import LabelEmbeddingModel, ZooModel
+from hf_labelemb.models.base import LabelEmbeddingModel
 from hf_labelemb.models.configuration import RANDOM_ENCODER, EncoderConfig
 from hf_labelemb.models.registry import ARCHITECTURES
+from hf_labelemb.models.zoo_model import ZooModel
 from hf_labelemb.runtime.predictor import Predictor
 
 DECISION_TASK = "label-embedding"  # the name under which `pipeline` finds LabelEmbeddingPipeline in a saved model

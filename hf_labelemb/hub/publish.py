@@ -22,8 +22,8 @@ from huggingface_hub.utils import validate_repo_id
 
 from hf_labelemb.cards.details import NO_LINKS, CardDetails, Links, details_of
 from hf_labelemb.hub.space import write_static_space
-from hf_labelemb.models.base import ZooModel
 from hf_labelemb.models.errors import InputError, quoted
+from hf_labelemb.models.zoo_model import ZooModel
 from hf_labelemb.persistence.ownership import RECORD, holds_model, holds_twin, recorded_files
 from hf_labelemb.persistence.saving import save_folder
 

@@ -8,12 +8,12 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers.utils import ModelOutput
 
-from .base import ZooModel
 from .configuration import EncoderConfig, setting
 from .encoders import Encoder, build_encoder
 from .errors import InputError
 from .order_energy import energy_table, order_energy
 from .packed import Packed
+from .zoo_model import ZooModel
 
 
 @dataclass

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import transformers
 
-from .base import LabelEmbeddingModel, ZooModel
+from .base import LabelEmbeddingModel
 from .configuration import LabelEmbeddingConfig
 from .errors import InputError, quoted
 from .modeling_exam import ExamForSequenceClassification
@@ -17,6 +17,7 @@ from .modeling_mtle import MtleForSequenceClassification
 from .modeling_order import OrderEmbeddingForSequenceClassification
 from .modeling_order_pairs import OrderEmbeddingForEntailment, OrderEmbeddingForHypernyms
 from .modeling_order_retrieval import OrderEmbeddingForRetrieval
+from .zoo_model import ZooModel
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,10 @@ from transformers.dynamic_module_utils import custom_object_save
 
 from hf_labelemb.cards.card import DECISION_TASK, has_learned_vocabulary, model_card
 from hf_labelemb.cards.details import NO_LINKS, Links
-from hf_labelemb.models.base import LabelEmbeddingModel, ZooModel
+from hf_labelemb.models.base import LabelEmbeddingModel
 from hf_labelemb.models.configuration import EncoderConfig
 from hf_labelemb.models.errors import InputError, quoted
+from hf_labelemb.models.zoo_model import ZooModel
 from hf_labelemb.persistence.atomic import output_folder
 from hf_labelemb.persistence.loading import quiet_transformers
 from hf_labelemb.persistence.ownership import MODEL_FILES, RECORD, holds_model, holds_twin

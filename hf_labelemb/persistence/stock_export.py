@@ -14,11 +14,12 @@ from torch import Tensor, nn
 from hf_labelemb.cards.card import stock_card
 from hf_labelemb.cards.details import NO_LINKS, Links, details_of
 from hf_labelemb.cards.left_behind import left_behind
-from hf_labelemb.models.base import LabelEmbeddingModel, ZooModel
+from hf_labelemb.models.base import LabelEmbeddingModel
 from hf_labelemb.models.decisions import probabilities_of
 from hf_labelemb.models.errors import InputError, quoted
 from hf_labelemb.models.packed import Packed
 from hf_labelemb.models.windows import fits_one_window
+from hf_labelemb.models.zoo_model import ZooModel
 from hf_labelemb.persistence.atomic import is_vacant, locked, output_file, output_folder
 from hf_labelemb.persistence.loading import quiet_transformers
 from hf_labelemb.persistence.ownership import MODEL_FILES, TWIN_MARK, holds_twin

@@ -10,9 +10,9 @@ import torch
 from accelerate import PartialState
 from transformers import PrinterCallback, TrainingArguments
 
-from hf_labelemb.models.base import ZooModel
 from hf_labelemb.models.configuration import EncoderConfig
 from hf_labelemb.models.errors import InputError
+from hf_labelemb.models.zoo_model import ZooModel
 from hf_labelemb.runtime.devices import chosen_device
 from hf_labelemb.runtime.precision import bf16_is_faster
 from hf_labelemb.training.callbacks import (
@@ -81,7 +81,7 @@ def _arguments(
         disable_tqdm=True,
         report_to="none",
     )
-    arguments._n_gpu = min(arguments.n_gpu, 1)  # DataParallel cannot split a packed batch; use accelerate launch
+    arguments._n_gpu = min(arguments.n_gpu, 1)  # before Trainer multiplies the batch size by it
     return arguments
 
 

@@ -44,10 +44,6 @@ class Prepared:
 class OrderTrainer(ZooTrainer):
     """Trains on a `PairDataset`, an `EdgeDataset` or a `CaptionDataset`."""
 
-    def __init__(self, *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, **options)
-        self.args._n_gpu = min(self.args.n_gpu, 1)  # DataParallel cannot split a packed batch; use accelerate launch
-
     def get_train_dataloader(self) -> DataLoader:
         one_task = np.zeros(len(self.train_dataset), dtype=np.int8)
         sampler = MultiTaskBatchSampler(one_task, self._train_batch_size, seed=self.args.seed)

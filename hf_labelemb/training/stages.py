@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from transformers import set_seed
 
-from hf_labelemb.models.base import ZooModel
+from hf_labelemb.models.zoo_model import ZooModel
 from hf_labelemb.training.loop import processes, run_trainer
 from hf_labelemb.training.resume import claim_checkpoints
 from hf_labelemb.training.settings import CommonSettings

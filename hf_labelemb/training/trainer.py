@@ -49,6 +49,7 @@ class ZooTrainer(Trainer):
         **options: Any,
     ) -> None:
         super().__init__(*arguments, **options)
+        self.args._n_gpu = min(self.args.n_gpu, 1)  # DataParallel cannot split a packed batch; use accelerate launch
         self._optimizer_state = {} if optimizer_state is None else optimizer_state
         self.table_learning_rate, self.encoder_learning_rate = table_learning_rate, encoder_learning_rate
         self._auxiliary_losses: dict[str, list[Tensor]] = defaultdict(list)
@@ -202,7 +203,6 @@ class LabelEmbeddingTrainer(ZooTrainer):
     ) -> None:
         super().__init__(*arguments, **options)
         self.task_mixing, self.mixing_temperature = task_mixing, mixing_temperature
-        self.args._n_gpu = min(self.args.n_gpu, 1)  # DataParallel cannot split a packed batch; use accelerate launch
         self._sample_sizes = [sample_size(self.model, task) for task in range(len(self.model.config.label_set.tasks))]
         self._labels_learn_by_row = bool(self.table_learning_rate) and all(self._sample_sizes)
         if any(self._sample_sizes) and (handler := self.accelerator.ddp_handler):
