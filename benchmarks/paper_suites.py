@@ -119,8 +119,10 @@ def laco_paper(data: Path, **only: Any) -> list[Row]:
         "LACO + CLCP": {"plcp": False},
         "LACO + both": {},
     }
-    shared = {"preset": "paper", "architecture": "laco", "encoder": ENGLISH_ENCODER}
-    return _study(trial, data, ("aapd",), shared, systems, only)
+    # So that a CPU can run it: two layers of MiniLM, at the rates of `accurate`, for fewer epochs.
+    small = {"encoder": ENGLISH_ENCODER, "encoder_layers": 2, "encoder_learning_rate": 2e-4, "learning_rate": 1e-3}
+    shared = _PAPER | small | {"architecture": "laco", "epochs": 15}
+    return _study(trial, data, ("nlupp", "aapd"), shared, systems, only)
 
 
 def laco_accurate(data: Path, **only: Any) -> list[Row]:

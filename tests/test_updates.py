@@ -1,5 +1,6 @@
 """Corrections, new labels and merges keep what a model knew; `compare` shows what they changed."""
 
+import itertools
 import json
 import logging
 from pathlib import Path
@@ -68,6 +69,41 @@ def test_a_new_task_leaves_the_old_one_as_it_was(trained, name):
     assert classifier.evaluate(others, {"priority": gold["priority"]})["accuracy"] >= 0.9
     assert (classifier.predict(TEXTS) == LABELS).mean() >= before - 0.02
     assert classifier.model.config.decision(0).temperature == decision.temperature
+    assert classifier.model.config.decision(1).source.endswith("held-out rows")
+
+
+@pytest.mark.parametrize("tags", [False, True])
+def test_many_new_rows_teach_as_much_as_a_new_training(make, tags):
+    def reviews(count, seed):
+        """Each word leans a little toward one rating, so no margin parts the two."""
+        chance, words = np.random.default_rng(seed), np.array([*itertools.chain(*ALL_TOPICS.values()), *toy.FILLER])
+        leans, picks = np.random.default_rng(0).normal(size=len(words)), chance.integers(len(words), size=(count, 8))
+        is_good = leans[picks].sum(1) + chance.normal(size=count) > 0
+        labels = [["good"] * good if tags else "good" if good else "bad" for good in is_good.tolist()]
+        return [" ".join(row) for row in words[picks]], labels
+
+    rows, test = reviews(800, 1), reviews(1000, 2)
+    classifier = make(preset="fast").fit(*reviews(120, 3)).update(*rows)
+    assert classifier.score(*test) >= make(preset="fast").fit(*rows).score(*test) - 0.02
+    assert classifier.model.config.decision(0).source.endswith("held-out rows")
+    assert classifier.model.config.provenance["training_rows"] > 900
+
+
+def test_many_rows_of_one_label_do_not_drown_the_others(trained):
+    classifier, texts = TextClassifier.from_pretrained(trained()), toy.tickets(900, 2)[0][::3]
+    before = classifier.score(TEXTS, LABELS)
+    classifier.update([*texts, "invoice refund", "parcel late"], [*["tech"] * len(texts), "billing", "shipping"])
+    assert classifier.score(TEXTS, LABELS) >= before - 0.03
+    assert classifier.model.config.decision(0).source.endswith("before an update")
+
+
+def test_a_task_that_had_only_names_is_learned_as_a_new_one(trained):
+    classifier, (texts, columns) = TextClassifier.from_pretrained(trained()), toy.three_tasks(300)
+    before = classifier.score(TEXTS, LABELS)
+    classifier.add_labels(["high", "low"], task="priority").update(texts, {"priority": columns["priority"]})
+    others, gold = toy.three_tasks(100, 1)
+    assert classifier.evaluate(others, {"priority": gold["priority"]})["accuracy"] >= 0.9
+    assert (classifier.predict(TEXTS) == LABELS).mean() >= before - 0.02
     assert classifier.model.config.decision(1).source.endswith("held-out rows")
 
 

@@ -103,7 +103,7 @@ def prepare(job: Job, pool: Pool | None = None) -> Prepared:
     everything = TokenDataset.from_examples(examples, tokens, label_set)
     weigh_labels(model, everything, settings)
     is_quick = everything.token_count + len(pool_tokens.ids) * len(label_set.tasks) <= _QUICK_TOKENS[model.pads]
-    if (settings.typo_share or settings.stray_share) and not job.base:  # an update learns its rows as they are
+    if settings.typo_share or settings.stray_share:
         everything = replace(everything, noise=Noise(examples.texts, tokenize, settings))
     if job.validation:
         given, more = scorable(Predictor(model, tokenizer, tokenize), job.validation, settings.out_of_scope_label)

@@ -11,7 +11,7 @@ from hf_labelemb.evaluation.datasets import TokenDataset
 from hf_labelemb.models.base import LabelEmbeddingModel
 from hf_labelemb.runtime.precision import bf16_is_faster
 from hf_labelemb.training.initialise import class_means
-from hf_labelemb.training.loop import processes
+from hf_labelemb.training.loop import processes, usual_encoder_rate
 from hf_labelemb.training.settings import Settings
 from hf_labelemb.training.shortlists import sample_size
 from hf_labelemb.training.stages import run_stage
@@ -62,6 +62,8 @@ def take_in(
         "epochs": epochs,
         "min_steps": 0,
         "learning_rate": settings.learning_rate * _LAYER_RATE_SHARE,
+        "encoder_learning_rate": (settings.encoder_learning_rate or usual_encoder_rate(model.config))
+        * _LAYER_RATE_SHARE,
         "table_learning_rate": (settings.table_learning_rate or 0) * _TABLE_RATE_SHARE,
     }
     _run(model, rows, None, checkpoints, settings.model_copy(update=stage), "Adding the held-out rows", optimizer_state)

@@ -21,10 +21,10 @@ from hf_labelemb.training import label_edits
 from hf_labelemb.training.calibrate import HeldOutScores, calibrate, carry_decisions
 from hf_labelemb.training.initialise import class_means, start_labels
 from hf_labelemb.training.job import Job, plan
-from hf_labelemb.training.prepare import prepare
+from hf_labelemb.training.prepare import Prepared, prepare
 from hf_labelemb.training.rehearsal import Rehearsal, rehearsal_for
 from hf_labelemb.training.settings import Settings
-from hf_labelemb.training.train import train
+from hf_labelemb.training.train import take_in, train
 from hf_labelemb.training.update_trainer import UpdateSteps, teach
 
 logger = logging.getLogger(__name__)
@@ -33,15 +33,17 @@ _NEW_LABEL_HANDICAP = 2.0  # in logits, on rehearsed texts
 _MOST_TAKEN_SHARE = 0.1  # of the rehearsed texts, for one new label
 _PLACING_ROWS = 100
 _FEW_ROWS, _LEARNED, _MOST_ATTEMPTS = 100, 0.95, 3  # a few corrections are taught again if too many are still wrong
+# Of the rows that a task's labels have had. From here on, ordinary training is more accurate than rehearsal.
+_MEAN_NEW_SHARE, _LEAST_NEW_SHARE = 0.4, 0.2
 
 
-def _start_new_tasks(model: LabelEmbeddingModel, settings: Settings, rows: TokenDataset, job: Job) -> None:
-    """Train the weights that only the new tasks use, in the ordinary way. No other task can notice."""
+def _train_own_weights(model: LabelEmbeddingModel, settings: Settings, rows: TokenDataset, job: Job) -> None:
+    """Train the weights that only the tasks of `rows` use, in the ordinary way. No other task can notice."""
     own = ("label_", *(f"task_layers.{task_id}." for task_id in rows.by_task()))
     for name, parameter in model.named_parameters():
         parameter.requires_grad_(name.startswith(own))
     stage = settings.model_copy(update={"weight_decay": 0.0, "task_epochs": 0})
-    train(model, stage, rows, None, "Training the new task", job.checkpoints)
+    train(model, stage, rows, None, "Training the task's own weights", job.checkpoints)
 
 
 @torch.no_grad()
@@ -89,7 +91,7 @@ def _teach_if_it_helps(
     validation: TokenDataset | None,
     job: Job,
 ) -> None:
-    """New tasks may do as well on the encoder as it is, which costs the old tasks nothing."""
+    """Open tasks may do as well on the encoder as it is, which costs the other tasks nothing."""
     checks = validation.known_to(model.config.label_set) if validation else rows
     before = _accuracy(model, checks)
     if before >= _LEARNED and not validation:
@@ -100,43 +102,87 @@ def _teach_if_it_helps(
         model.load_state_dict(weights)
 
 
+def _novelty(model: LabelEmbeddingModel, old: LabelEmbeddingModel, new: Tensor) -> Tensor:
+    """The share of each label's rows that the update brings. It is 1 only for the `new` labels."""
+    before = torch.zeros_like(model.label_counts).masked_scatter(~new, old.label_counts)
+    shares = (1 - before / model.label_counts.clamp(min=1)).clamp(max=0.99) * (model.label_counts > 0)
+    return torch.where(new, 1, shares).cpu()
+
+
+def _open_tasks(rows: TokenDataset, novelty: Tensor, old_count: int) -> list[int]:
+    """The tasks with no answers to protect: new ones, and those whose new rows can stand in for their old ones."""
+
+    def is_outweighed(task_id: int, count: int) -> bool:
+        shares = novelty[rows.label_set.rows(task_id)]
+        return count >= _FEW_ROWS and bool(shares.mean() >= _MEAN_NEW_SHARE and shares.min() >= _LEAST_NEW_SHARE)
+
+    return [task for task, items in rows.by_task().items() if task >= old_count or is_outweighed(task, len(items))]
+
+
+def _of_tasks(rows: TokenDataset, task_ids: list[int]) -> Tensor:
+    return torch.isin(rows.task_ids, rows.task_ids.new_tensor(task_ids))
+
+
+def _split(prepared: Prepared, job: Job, open_tasks: list[int]) -> tuple[TokenDataset, TokenDataset | None]:
+    """Corrections are no fair sample of live texts, so only open tasks hold rows out to set decisions."""
+    everything = prepared.rows.everything
+    training, validation = prepared.rows.splits[0] if prepared.rows.splits else (everything, None)
+    if job.validation or not validation:
+        return training, validation
+    is_held = torch.isin(everything.rows, validation.rows) & _of_tasks(everything, open_tasks)
+    return everything.take((~is_held).nonzero()[:, 0]), everything.take(is_held.nonzero()[:, 0])
+
+
+def _teach_with_rehearsal(
+    prepared: Prepared,
+    job: Job,
+    old: LabelEmbeddingModel,
+    open_tasks: list[int],
+    training: TokenDataset,
+    validation: TokenDataset | None,
+) -> None:
+    """Learn the rows, and keep the answers that the `old` model gives in all but the open tasks."""
+    model, settings, new, everything = prepared.model, prepared.settings, prepared.new, prepared.rows.everything
+    rows, novelty = training.by_task(), _novelty(model, old, new)
+    if open_tasks:
+        _train_own_weights(model, settings, training.take(_of_tasks(training, open_tasks).nonzero()[:, 0]), job)
+    rehearsals, texts = {}, everything.tokens.take(everything.rows.unique())
+    for task_id in sorted(set(range(len(old.config.label_set.tasks))) - set(open_tasks)):
+        rehearsals[task_id] = rehearsal_for(old, prepared.tokenizer, task_id, texts, task_id in rows, settings.seed)
+        if new[model.config.label_set.rows(task_id)].any():
+            rehearsals[task_id] = _with_new_labels(model, prepared.tokenizer, job, task_id, new, rehearsals[task_id])
+    if not settings.epochs:
+        return
+    steps = UpdateSteps(rows, rehearsals, novelty, settings.epochs, model.pads, settings.seed)
+    if rows.keys() - open_tasks:
+        _teach_until_learned(model, settings, steps, new, training, job)
+    else:
+        _teach_if_it_helps(model, settings, steps, new, training, validation, job)
+
+
 @quiet_transformers()
 def update(job: Job, base: Predictor) -> LabelEmbeddingModel:
     """Teach a copy of the `base` model the rows of `job`, and report how many of them it then gets right."""
     prepared, old = prepare(job), base.model.eval()
     model, settings, new, config = prepared.model, prepared.settings, prepared.new, prepared.model.config
     old_count, everything = len(old.config.label_set.tasks), prepared.rows.everything
-    training, validation = prepared.rows.splits[0] if prepared.rows.splits else (everything, None)
-    if validation and not job.validation:
-        # Corrections are no fair sample of live texts, so only the rows of new tasks may set decisions.
-        validation = validation.take((validation.task_ids >= old_count).nonzero()[:, 0])
-        is_held = torch.isin(everything.rows, validation.rows) & (everything.task_ids >= old_count)
-        training = everything.take((~is_held).nonzero()[:, 0])
-    rows = training.by_task()
+    open_tasks = _open_tasks(everything, _novelty(model, old, new), old_count)
+    training, validation = _split(prepared, job, open_tasks)
+    optimizer_state: dict[Tensor, Any] = {}
 
     start_labels(model, prepared.tokenizer, training, new, settings.name_weight)
-    if len(of_new_tasks := training.take((training.task_ids >= old_count).nonzero()[:, 0])):
-        _start_new_tasks(model, settings, of_new_tasks, job)
-    rehearsals, texts = {}, everything.tokens.take(everything.rows.unique())
-    for task_id in range(old_count):
-        rehearsals[task_id] = rehearsal_for(old, prepared.tokenizer, task_id, texts, task_id in rows, settings.seed)
-        if new[config.label_set.rows(task_id)].any():
-            rehearsals[task_id] = _with_new_labels(model, prepared.tokenizer, job, task_id, new, rehearsals[task_id])
-    before = torch.zeros_like(model.label_counts).masked_scatter(~new, old.label_counts)
-    novelty = torch.where(
-        new, 1, (1 - before / model.label_counts.clamp(min=1)).clamp(max=0.99) * (model.label_counts > 0)
-    )
-    if settings.epochs:
-        steps = UpdateSteps(rows, rehearsals, novelty.cpu(), settings.epochs, model.pads, settings.seed)
-        if min(rows) < old_count:
-            _teach_until_learned(model, settings, steps, new, training, job)
-        else:
-            _teach_if_it_helps(model, settings, steps, new, training, validation, job)
-    model.label_centroids[new] = class_means(model, training)[new]
+    if trains_on := len(open_tasks) == len(config.label_set.tasks):
+        train(model, settings, training, None, "Training on the new rows", job.checkpoints, optimizer_state)
+    else:
+        _teach_with_rehearsal(prepared, job, old, open_tasks, training, validation)
+        model.label_centroids[new] = class_means(model, training)[new]
 
     held_out = HeldOutScores()
     if validation:
         held_out.add(model, validation, prepared.out_of_scope_texts)
+    if trains_on and validation and not job.validation:
+        take_in(model, settings, training, validation, settings.epochs, job.checkpoints, optimizer_state)
+        training = everything
     if unused := sum(len(texts) for task, texts in prepared.out_of_scope_texts.items() if task not in held_out.parts):
         logger.warning(
             f"An update does not learn from rows labelled {settings.out_of_scope_label!r}, of which there are "

@@ -32,6 +32,7 @@ _SOFTENING = 2.0  # lets an answer that is nearly certain still say something ab
 _MARGIN = 1.2  # in logits
 _NEW_LABEL_MARGIN = 9.0  # for a label with one row; the more rows, the less each must reach out
 _RETRAINING_MARGIN = 6.0  # when nearly all rows of all labels are new
+_REACHABLE_COSINE = {False: 0.6, True: 0.2}  # the most that a row can lead by, by whether the labels are tags
 _BIGRAM_PREFERENCE = 4.0  # few other texts share a pair of tokens, so a change there breaks least
 _INSISTENCE, _INSISTED_ROWS = 20.0, 64
 _LONGEST_STEP = 0.03  # of a transformer, as a share of the length of its weights
@@ -127,6 +128,15 @@ def _margins(model: LabelEmbeddingModel, task_id: int, logits: Tensor, targets: 
     return logits.gather(1, targets[:, None])[:, 0] - logits.scatter(1, targets[:, None], -torch.inf).amax(1)
 
 
+def _reachable_margin(model: LabelEmbeddingModel, task_id: int) -> float:
+    """Cosine logits are bounded. Aiming past the bound would keep the steps long until they wreck the weights."""
+    if not model.matches_by_cosine:
+        return math.inf
+    config = model.config
+    cosine = _REACHABLE_COSINE[config.label_set.tasks[task_id].multi_label]
+    return max(_MARGIN, cosine * config.scale(task_id) / config.decision(task_id).temperature)
+
+
 def divergence(logits: Tensor, rehearsed: Tensor, multi_label: bool) -> Tensor:
     """The mean Kullback-Leibler divergence from the rehearsed answers."""
     if multi_label:
@@ -195,6 +205,7 @@ class UpdateTrainer(ZooTrainer):
             targets = inputs["targets"]
             counts = self.model.label_counts[config.label_set.rows(task_id)].clamp(min=5)
             wanted = _MARGIN + _NEW_LABEL_MARGIN * novelty * counts**-0.4 + _RETRAINING_MARGIN * novelty.mean() ** 2
+            wanted = wanted.clamp(max=_reachable_margin(self.model, task_id))
             wanted = wanted if task.multi_label else wanted[targets]
             margins = _margins(self.model, task_id, logits[:count], targets)
             short, progress = (wanted - margins).relu(), self.state.global_step / self.state.max_steps
