@@ -1,11 +1,11 @@
-"""LACO's losses and EXAM's interaction, each beside the same encoder without them, on short schedules."""
+"""LACO's losses where few rows have two tags, beside the same encoder without them, on a short schedule."""
 
 import random
 from pathlib import Path
 from typing import Any
 
-from benchmarks.corpora import Corpus, Row, labels_of, read, texts_of
-from benchmarks.ours import fitted, kept, scores_on
+from benchmarks.corpora import Row, labels_of, read, texts_of
+from benchmarks.ours import kept, scores_on
 
 LACO_ROWS, LACO_VALIDATION_ROWS = 8000, 2000
 LACO_BUDGET: dict[str, Any] = {"preset": "accurate", "encoder_layers": 2, "epochs": 4}
@@ -17,16 +17,6 @@ LACO_SYSTEMS: dict[str, dict[str, Any]] = {
     "LACO + PLCP": _AS_PUBLISHED | {"clcp": False},
     "LACO + CLCP": _AS_PUBLISHED | {"plcp": False},
     "LACO + both": _AS_PUBLISHED,
-}
-EXAM_SCHEDULE: dict[str, Any] = {
-    "preset": "paper",
-    "window": 128,
-    "epochs": 4,
-    "patience": None,
-    "batch_size": 64,
-    "schedule": "linear",
-    "learning_rate": 0.003,
-    "table_learning_rate": 0.3,
 }
 
 
@@ -48,14 +38,4 @@ def laco(data: Path) -> list[Row]:
                 "validation_losses": [round(entry["eval_loss"], 4) for entry in history if "eval_loss" in entry],
             }
         )
-    return rows
-
-
-def exam(data: Path) -> list[Row]:
-    rows = []
-    for name in ("ag_news", "dbpedia14"):
-        corpus = Corpus.load(data, name)
-        for system, interacts in (("EXAM", True), ("max pooling", False)):
-            model = fitted(corpus.train, architecture="exam", interaction=interacts, **EXAM_SCHEDULE)
-            rows.append({"corpus": name, "system": system, "accuracy": scores_on(model, corpus.test)["accuracy"]})
     return rows

@@ -84,7 +84,6 @@ _ALL = [
     paper_suites.multi_task,
     paper_suites.order_taxonomies,
     ablations.laco,
-    ablations.exam,
     order.order_wordnet_paper,
     order.order_wordnet,
     order.order_wordnet_unseen,

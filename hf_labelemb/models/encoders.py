@@ -27,6 +27,10 @@ class TokenTable(nn.Embedding):
     def reset_parameters(self) -> None:
         """Nothing: the model's `post_init` fills the table, unless `start_from` has."""
 
+    @property
+    def initial_std(self) -> float:
+        return self.embedding_dim**-0.5
+
     def start_from(self, vectors: Tensor) -> None:
         self.weight.data.copy_(vectors)
         self._is_hf_initialized = True  # or the model's `post_init` would overwrite them
@@ -153,6 +157,14 @@ class StaticEncoder(Encoder):
         )
 
 
+class XavierTable(TokenTable):
+    """A table that starts with short vectors. With longer ones, a region encoder learns its training rows by heart."""
+
+    @property
+    def initial_std(self) -> float:
+        return (2 / (self.num_embeddings + self.embedding_dim)) ** 0.5
+
+
 class RegionEncoder(Encoder):
     """Region embedding (Qiao et al. 2018): h_i = max_t U[w_i, t] ⊙ E[w_{i+t}], with zeros beyond the text."""
 
@@ -161,8 +173,8 @@ class RegionEncoder(Encoder):
     def __init__(self, config: EncoderConfig) -> None:
         super().__init__()
         self.width, self.radius = config.embedding_size, config.region_radius
-        self.words = TokenTable(config.vocab_size, self.width)
-        self.context_units = TokenTable(config.vocab_size, (2 * self.radius + 1) * self.width)
+        self.words = XavierTable(config.vocab_size, self.width)
+        self.context_units = XavierTable(config.vocab_size, (2 * self.radius + 1) * self.width)
 
     def forward(self, tokens: Packed) -> TokenStates:
         words, units = self.words.distinct(tokens.ids), self.context_units.distinct(tokens.ids)

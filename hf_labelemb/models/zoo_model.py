@@ -84,6 +84,6 @@ class ZooModel(Model):
     @torch.no_grad()
     def _init_weights(self, module: nn.Module) -> None:
         if isinstance(module, TokenTable):
-            nn.init.normal_(module.weight, std=module.embedding_dim**-0.5)
+            nn.init.normal_(module.weight, std=module.initial_std)
         elif reset := getattr(module, "reset_parameters", None):
             reset()
