@@ -1,4 +1,4 @@
-"""Accuracy, calibration, abstention, evidence and label edits, all at default settings."""
+"""Accuracy, calibration, abstention, evidence and label edits, at default settings or on a larger encoder."""
 
 import random
 import tempfile
@@ -10,10 +10,12 @@ from benchmarks.corpora import OUT_OF_SCOPE, Corpus, Row, few_shot, labels_of, r
 from benchmarks.harness import remembered
 from benchmarks.measure import seconds
 from benchmarks.ours import fitted, scores_on, with_defaults
+from benchmarks.paper_data import load
 from benchmarks.peer_suites import INTENT_CORPORA, SEEDS
 from hf_labelemb import ARCHITECTURES, TextClassifier
 
 ACCURATE_CORPORA = (*INTENT_CORPORA, "ag_news", "thucnews_titles", "sib200_ja", "reuters21578", "goemotions")
+LARGER_ENCODER = "sentence-transformers/all-MiniLM-L12-v2"
 
 
 def _in_threads(data: Path, model: TextClassifier, rows: list[Row]) -> Row:
@@ -42,6 +44,17 @@ def quality_fast(data: Path) -> list[Row]:
 
 def quality_accurate(data: Path) -> list[Row]:
     return [quality(data, corpus, "accurate", 0) for corpus in ACCURATE_CORPORA]
+
+
+@remembered
+def on_encoder(data: Path, corpus: str, encoder: str) -> Row:
+    split = load(data, corpus)
+    model = fitted(split.train, split.validation, preset="accurate", encoder=encoder)
+    return {"corpus": corpus, "encoder": encoder, "accuracy": scores_on(model, split.test)["accuracy"]}
+
+
+def larger_encoder(data: Path) -> list[Row]:
+    return [on_encoder(data, corpus, LARGER_ENCODER) for corpus in INTENT_CORPORA]
 
 
 @remembered

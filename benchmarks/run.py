@@ -69,6 +69,7 @@ _ALL = [
     pool_suites.pool_memory,
     quality_suites.quality_fast,
     quality_suites.quality_accurate,
+    quality_suites.larger_encoder,
     quality_suites.new_labels,
     quality_suites.long_threads,
     quality_suites.evidence,
