@@ -250,7 +250,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         Args:
             texts: as for `fit`.
             labels: as for `fit`. They may include new labels.
-            validation: rows to fit the decisions on again. Without them, old tasks keep theirs.
+            validation: rows to fit the decisions on again. Without them, only a large update changes an old task's.
             descriptions: what new labels mean, by label.
             tasks: as for `fit`. A name that the model lacks makes a new task.
             groups: as for `fit`.
