@@ -52,7 +52,8 @@ def leam_paper(data: Path, **only: Any) -> list[Row]:
         "no phrases": {"phrase_radius": 0},
         "mean pooling": {"label_attention": False},
     }
-    return _study(trial, data, ("ag_news", "dbpedia14"), _PAPER | {"architecture": "leam"}, systems, only)
+    corpora = ("ag_news", "dbpedia14", "ohsumed")
+    return _study(trial, data, corpora, _PAPER | {"architecture": "leam"}, systems, only)
 
 
 def _step_milliseconds(model: TextClassifier, rows: list[Row]) -> float:
