@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 
+import datasets
 import pytest
 
 from hf_labelemb import TextClassifier
@@ -81,6 +82,16 @@ def test_a_hot_update_from_a_saved_model(run, trained, tmp_path):
     data = toy.write_csv(tmp_path / "more.csv", text=texts, label=labels)
     assert run("train", data, "--from", trained(), "--out", tmp_path / "m")[0] == 0
     assert TextClassifier.from_pretrained(tmp_path / "m").score(texts, labels) >= 0.9
+
+
+def test_a_hub_data_set_is_learned_from_its_training_split_and_never_scored_on_it(run, trained, tmp_path, monkeypatch):
+    texts, labels = toy.tickets(40)
+    rows, splits = datasets.Dataset.from_dict({"text": texts, "label": labels}), []
+    monkeypatch.setattr(datasets, "load_dataset", lambda *_, split: splits.append(split) or rows)
+    update = ["train", "someone/tickets", "--from", trained(), "--out"]
+    assert (run(*update, tmp_path / "m")[0], splits) == (0, ["train"])
+    assert "as in someone/tickets:validation" in run(*update, tmp_path / "n", "--validation", "someone/tickets")[2]
+    assert "Say which split" in run("evaluate", tmp_path / "m", "someone/tickets")[2]
 
 
 def test_train_overwrites_nothing_unless_told_to(run, encoder, tickets, tmp_path):

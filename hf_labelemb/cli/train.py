@@ -128,7 +128,7 @@ def train(
             tag_separator=tag_separator or ("none" if settings.get("path_separator") in ("|", ";", ",") else None),
         )
         known = base.model.config.label_set if base and not task_column else None
-        reading = ReadOptions(encoding, delimiter, sheet, dataset_config, split, no_header)
+        reading = ReadOptions(encoding, delimiter, sheet, dataset_config, split or "train", no_header)
         examples, columns = read_examples(data, columns, reading, known) if data else (Examples([], {}), columns)
         described = read_labels_file(labels) if labels else [(None, label) for label in as_labels(recipe.labels)]
         if unlabelled:

@@ -155,7 +155,7 @@ def _check_sources(
     for source in sources:
         # The default split is the training rows, on which a model would score deceptively well.
         if label_set and not options.split and (dataset := hub_dataset(str(source))) and not dataset[1]:
-            raise InputError(f"Say which split of {source} to score, as in {source}:test or --split test.")
+            raise InputError(f"Say which split of {source} to score, as in {source}:validation or {source}:test.")
 
 
 def _resolve(table: Table, given: Columns, label_set: LabelSet | None) -> Columns:
