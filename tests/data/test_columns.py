@@ -144,7 +144,7 @@ def test_rows_for_a_model_need_not_have_all_its_columns(write, caplog):
 
 
 def test_scoring_on_a_hub_data_set_needs_its_split():
-    with pytest.raises(InputError, match="someone/news:test or --split test"):
+    with pytest.raises(InputError, match="someone/news:validation or someone/news:test"):
         read_examples(["someone/news"], Columns(), label_set=build_label_set(as_examples(["x", "y"], ["a", "b"])))
 
 
